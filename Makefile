@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := cli common compiler reports scenarios simulator topologies
+
+.PHONY: demo test lint bench
+
+demo: .venv/installed
+	$(BIN)/hlosim run llama-fsdp --out out/demo
+
+test: .venv/installed
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/installed build/tree
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=build/tree $(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/python benchmarks/run.py
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	touch $@
+
+# mypy and import-linter read folders, not import hooks: show them the installed layout.
+build/tree: $(wildcard api/*.py)
+	rm -rf $@ && mkdir -p $@/hlosim
+	ln -s $(abspath $(PACKAGES) $^ api/py.typed) $@/hlosim

@@ -1,0 +1,60 @@
+"""Bounded reads and atomic writes."""
+
+import gzip
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .errors import InputError
+from .units import format_bytes
+
+
+def read_bytes(path: Path, limit_bytes: int) -> bytes:
+    """The file's content, unpacked if its name ends in .gz."""
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            content = file.read(limit_bytes + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: cannot read it ({cause}); check the path and file") from None
+    if len(content) > limit_bytes:
+        raise InputError(
+            f"{path}: larger than the limit of {format_bytes(limit_bytes)}; use a smaller file"
+        )
+    return content
+
+
+def decode(content: bytes, path: Path | str) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_text(path: Path, limit_bytes: int) -> str:
+    return decode(read_bytes(path, limit_bytes), path)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that becomes `path` once the block has finished without an error."""
+    scratch = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot write it ({error.strerror}); choose another output path"
+        ) from None
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")

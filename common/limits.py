@@ -1,0 +1,11 @@
+"""Caps on input, set well above real use. docs/limits.md lists them."""
+
+MAX_PROGRAM_BYTES = 512 * 2**20  # after decompression
+MAX_YAML_BYTES = 4 * 2**20
+MAX_YAML_NODES = 1_000_000  # with aliases expanded
+MAX_NESTING = 32  # brackets in HLO, collections in YAML
+MAX_CALL_DEPTH = 64
+MAX_DEVICES = 2**20
+MAX_ARRAY_ELEMENTS = 2**62
+MAX_TRIP_COUNT = 1_000_000
+MAX_EVENTS = 5_000_000  # steps executed, summed over device classes

@@ -1,0 +1,1 @@
+"""Reads, analyses, rewrites and prints programs."""

@@ -1,0 +1,52 @@
+"""Start/done pairs. Both dialects use one form: `X-start` carries the attributes of `X`."""
+
+from .builder import Builder
+from .graph import Instruction
+from .shape import Shape, array_shape, tuple_shape
+
+
+def start_shape(opcode: str, operands: list[Shape], result: Shape) -> Shape:
+    """What XLA expects of `opcode`-start. Only all-reduce-start hides its operands."""
+    if opcode == "all-reduce":
+        return result
+    sent = operands[0] if len(operands) == 1 else tuple_shape(operands)
+    if opcode == "all-gather":
+        return tuple_shape([sent, result])
+    if opcode == "collective-permute":
+        return tuple_shape([sent, result, array_shape("u32"), array_shape("u32")])
+    if opcode == "copy":
+        return tuple_shape([result, sent, array_shape("u32")])
+    return tuple_shape([tuple_shape(operands), result])
+
+
+def result_shape(instruction: Instruction) -> Shape:
+    """The shape that the work yields: its own for a synchronous op, its done's for a start."""
+    opcode = instruction.opcode
+    if opcode in ("copy-start", "send", "recv"):
+        return instruction.shape.elements[0]
+    if opcode.endswith("-start") and opcode != "all-reduce-start":
+        return instruction.shape.elements[1]
+    return instruction.shape
+
+
+def synchronous_form(start: Instruction) -> Instruction:
+    """A detached twin of `X-start` that is a plain `X`, to price or evaluate."""
+    twin = start.copy()
+    twin.opcode, twin.shape = start.opcode.removesuffix("-start"), result_shape(start)
+    if twin.opcode == "async":
+        twin.opcode, twin.called = "call", {"to_apply": start.called["calls"]}
+    return twin
+
+
+def split(operation: Instruction, builder: Builder) -> tuple[Instruction, Instruction]:
+    """A start and a done that together do what `operation` does."""
+    builder = builder.at(operation)
+    start = operation.copy(builder.fresh_name(f"{operation.name}-start"))
+    start.opcode = f"{operation.opcode}-start"
+    operands = [operand.shape for operand in operation.operands]
+    start.shape = start_shape(operation.opcode, operands, operation.shape)
+    start.attrs.pop("sharding", None)
+    done = builder.emit(
+        f"{operation.opcode}-done", operation.shape, [start], name=f"{operation.name}-done"
+    )
+    return start, done

@@ -1,0 +1,188 @@
+"""Makes new instructions, with fresh names and inferred shapes."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .attributes import integer, ints_text, slice_text
+from .graph import Computation, Instruction, Module, post_order
+from .literal import literal_text
+from .shape import TOKEN, Shape, array_shape, tuple_shape
+
+_NUMBERED = re.compile(r"(\.\d+)+$")
+
+
+class _Names:
+    """What is taken in a module. Builders made with `at` share one."""
+
+    def __init__(self, module: Module | None) -> None:
+        computations = module.computations() if module else []
+        instructions = [i for computation in computations for i in computation.instructions]
+        self.taken = {c.name for c in computations} | {i.name for i in instructions}
+        self.counts: dict[str, int] = {}
+        self.last_channel = max((integer(i, "channel_id") for i in instructions), default=0)
+
+
+class Builder:
+    """Make one per pass: it scans the module once for the names and channels in use.
+
+    What it makes belongs to no computation until `Computation.replace`, `Computation.sort` or
+    `Builder.computation` finds it through an edge.
+    """
+
+    def __init__(self, module: Module | None = None) -> None:
+        self._names = _Names(module)
+        self._origin: Instruction | None = None
+
+    def at(self, origin: Instruction) -> Builder:
+        """A builder whose instructions keep the source location of `origin`."""
+        builder = copy.copy(self)
+        builder._origin = origin
+        return builder
+
+    def fresh_name(self, base: str) -> str:
+        names = self._names
+        name = base
+        if name in names.taken:
+            stem = _NUMBERED.sub("", base)
+            while name in names.taken:
+                names.counts[stem] = names.counts.get(stem, 0) + 1
+                name = f"{stem}.{names.counts[stem]}"
+        names.taken.add(name)
+        return name
+
+    def fresh_channel(self) -> str:
+        self._names.last_channel += 1
+        return str(self._names.last_channel)
+
+    def emit(
+        self,
+        opcode: str,
+        shape: Shape,
+        operands: Iterable[Instruction] = (),
+        attrs: Mapping[str, str] | None = None,
+        *,
+        called: Mapping[str, Computation] | None = None,
+        literal: str = "",
+        name: str = "",
+    ) -> Instruction:
+        made = Instruction(
+            self.fresh_name(name or opcode),
+            opcode,
+            shape,
+            list(operands),
+            dict(attrs or {}),
+            {key: (callee,) for key, callee in (called or {}).items()},
+            literal=literal,
+        )
+        if self._origin:
+            made.line = self._origin.line
+            if "metadata" in self._origin.attrs:
+                made.attrs.setdefault("metadata", self._origin.attrs["metadata"])
+        return made
+
+    def copy(self, original: Instruction, operands: Iterable[Instruction]) -> Instruction:
+        """`original` on other operands, under a fresh name and without control edges."""
+        made = original.copy(self.fresh_name(original.name))
+        made.operands = list(operands)
+        made.control_predecessors = ()
+        return made
+
+    def computation(
+        self, name: str, instructions: Iterable[Instruction], root: Instruction
+    ) -> Computation:
+        """Of `instructions` (the parameters at least), the root, and all that they use."""
+        return Computation(self.fresh_name(name), post_order([*instructions, root]), root)
+
+    def reducer(self, opcode: str, dtype: str) -> Computation:
+        lhs, rhs = (self.parameter(number, array_shape(dtype)) for number in (0, 1))
+        return self.computation(f"{opcode}_{dtype}", [lhs, rhs], self.binary(opcode, lhs, rhs))
+
+    def parameter(self, number: int, shape: Shape) -> Instruction:
+        return self.emit("parameter", shape, literal=str(number))
+
+    def constant(self, value: ArrayLike, dtype: str = "s32") -> Instruction:
+        array = np.asarray(value)
+        shape = array_shape(dtype, array.shape)
+        return self.emit("constant", shape, literal=literal_text(array, dtype))
+
+    def full(self, shape: Shape, value: float) -> Instruction:
+        return self.broadcast(self.constant(value, shape.dtype), shape.dims)
+
+    def token(self) -> Instruction:
+        return self.emit("after-all", TOKEN)
+
+    def partition_id(self) -> Instruction:
+        return self.emit("partition-id", array_shape("u32"))
+
+    def replica_id(self) -> Instruction:
+        return self.emit("replica-id", array_shape("u32"))
+
+    def look_up(self, table: ArrayLike, index: Instruction, dtype: str = "s32") -> Instruction:
+        """The scalar `table[index]`."""
+        return self.reshape(self.dynamic_slice(self.constant(table, dtype), [index], [1]), [])
+
+    def tuple(self, elements: Sequence[Instruction]) -> Instruction:
+        return self.emit("tuple", tuple_shape(e.shape for e in elements), elements)
+
+    def element(self, value: Instruction, index: int) -> Instruction:
+        shape = value.shape.elements[index]
+        return self.emit("get-tuple-element", shape, [value], {"index": str(index)})
+
+    def binary(self, opcode: str, lhs: Instruction, rhs: Instruction) -> Instruction:
+        return self.emit(opcode, lhs.shape, [lhs, rhs])
+
+    def compare(self, direction: str, lhs: Instruction, rhs: Instruction) -> Instruction:
+        shape = lhs.shape.with_dtype("pred")
+        return self.emit("compare", shape, [lhs, rhs], {"direction": direction})
+
+    def select(self, pred: Instruction, on_true: Instruction, on_false: Instruction) -> Instruction:
+        """A scalar `pred` is broadcast."""
+        if not pred.shape.rank:
+            pred = self.broadcast(pred, on_true.shape.dims)
+        return self.emit("select", on_true.shape, [pred, on_true, on_false])
+
+    def convert(self, value: Instruction, dtype: str) -> Instruction:
+        if value.shape.dtype == dtype:
+            return value
+        return self.emit("convert", value.shape.with_dtype(dtype), [value])
+
+    def broadcast(
+        self, value: Instruction, dims: Sequence[int], dimensions: Sequence[int] = ()
+    ) -> Instruction:
+        if not dims:
+            return value
+        attrs = {"dimensions": ints_text(dimensions)}
+        return self.emit("broadcast", value.shape.with_dims(dims), [value], attrs)
+
+    def reshape(self, value: Instruction, dims: Sequence[int]) -> Instruction:
+        shape = value.shape.with_dims(dims)
+        return value if shape == value.shape else self.emit("reshape", shape, [value])
+
+    def transpose(self, value: Instruction, order: Sequence[int]) -> Instruction:
+        shape = value.shape.with_dims(value.shape.dims[axis] for axis in order)
+        return self.emit("transpose", shape, [value], {"dimensions": ints_text(order)})
+
+    def slice(self, value: Instruction, ranges: Sequence[range]) -> Instruction:
+        shape = value.shape.with_dims(map(len, ranges))
+        return self.emit("slice", shape, [value], {"slice": slice_text(ranges)})
+
+    def concatenate(self, parts: Sequence[Instruction], dimension: int) -> Instruction:
+        shape = parts[0].shape.with_dim(dimension, sum(p.shape.dims[dimension] for p in parts))
+        return self.emit("concatenate", shape, parts, {"dimensions": ints_text([dimension])})
+
+    def dynamic_slice(
+        self, value: Instruction, starts: Sequence[Instruction], sizes: Sequence[int]
+    ) -> Instruction:
+        attrs = {"dynamic_slice_sizes": ints_text(sizes)}
+        return self.emit("dynamic-slice", value.shape.with_dims(sizes), [value, *starts], attrs)
+
+    def dynamic_update_slice(
+        self, value: Instruction, update: Instruction, starts: Sequence[Instruction]
+    ) -> Instruction:
+        return self.emit("dynamic-update-slice", value.shape, [value, update, *starts])

@@ -1,0 +1,271 @@
+"""Instructions, computations and modules, and the edits that passes make to them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from .opcodes import has_side_effect
+from .shape import Shape
+from .sharding import TensorSharding
+
+
+class CycleError(Exception):
+    """Data and control edges admit no order. Each of `path` must precede the next."""
+
+    def __init__(self, path: list[Instruction]) -> None:
+        super().__init__(" -> ".join(instruction.name for instruction in path))
+        self.path = path
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Instruction:
+    """One operation. Equal only to itself, so it serves as a key."""
+
+    name: str
+    opcode: str
+    shape: Shape
+    operands: list[Instruction] = field(default_factory=list)
+    # Verbatim HLO text by attribute name. `ir.attributes` reads and writes the values.
+    attrs: dict[str, str] = field(default_factory=dict)
+    # By attribute name: to_apply, calls, body, condition, branch_computations, ...
+    called: dict[str, tuple[Computation, ...]] = field(default_factory=dict)
+    control_predecessors: tuple[Instruction, ...] = ()
+    literal: str = ""  # a constant's value or a parameter's number, as HLO text
+    line: int = 0  # in the file that it was read from; 0 if unknown
+    shardings: tuple[TensorSharding | None, ...] = ()  # global programs only; one per leaf
+    # What HLO text has no place for. Copies share it, so replace it and never change it.
+    annotations: Mapping[str, Any] = field(default_factory=dict)
+
+    def callee(self, key: str) -> Computation:
+        return self.called[key][0]
+
+    @property
+    def callees(self) -> list[Computation]:
+        return [computation for group in self.called.values() for computation in group]
+
+    @property
+    def branches(self) -> tuple[Computation, ...]:
+        """A conditional's branches. Branch i takes operand i + 1; true selects branch 0."""
+        if "branch_computations" in self.called:
+            return self.called["branch_computations"]
+        return (self.callee("true_computation"), self.callee("false_computation"))
+
+    @property
+    def predecessors(self) -> list[Instruction]:
+        return [*self.operands, *self.control_predecessors]
+
+    def copy(self, name: str | None = None) -> Instruction:
+        """A twin with the same edges and callees."""
+        return Instruction(
+            name or self.name,
+            self.opcode,
+            self.shape,
+            self.operands.copy(),
+            self.attrs.copy(),
+            self.called.copy(),
+            self.control_predecessors,
+            self.literal,
+            self.line,
+            self.shardings,
+            self.annotations,
+        )
+
+    def redirect(self, mapping: Mapping[Instruction, Instruction]) -> None:
+        """Point its data and control edges at what `mapping` gives for their present ends."""
+        self.operands = [mapping.get(operand, operand) for operand in self.operands]
+        if self.control_predecessors:
+            self.control_predecessors = tuple(mapping.get(p, p) for p in self.control_predecessors)
+
+    def __repr__(self) -> str:
+        return f"<{self.name} = {self.shape} {self.opcode}>"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Computation:
+    name: str
+    instructions: list[Instruction]  # in program order, which is the schedule
+    root: Instruction
+    attrs: dict[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def parameters(self) -> list[Instruction]:
+        found = [i for i in self.instructions if i.opcode == "parameter"]
+        return sorted(found, key=lambda parameter: int(parameter.literal))
+
+    def users(self) -> dict[Instruction, list[Instruction]]:
+        """The distinct users of each instruction, in program order. A snapshot."""
+        users: dict[Instruction, list[Instruction]] = {i: [] for i in self.instructions}
+        for instruction in self.instructions:
+            for operand in instruction.operands:
+                found = users[operand]
+                if not found or found[-1] is not instruction:
+                    found.append(instruction)
+        return users
+
+    def sort(self) -> None:
+        """Restore a valid order, moving as little as possible, or raise `CycleError`.
+
+        New instructions that are only reachable by edges join just before their first user.
+        """
+        self.instructions = post_order([*self.instructions, self.root])
+
+    def replace(self, replacements: Mapping[Instruction, Instruction]) -> None:
+        """Put each value in the place of its key, and drop what only the keys used.
+
+        New instructions need not be listed anywhere first. They may use other keys, but not
+        their own. One call takes linear time, so collect a sweep's replacements and call once.
+        """
+        if not replacements:
+            return
+        final = {}
+        for old, new in replacements.items():
+            while new in replacements:
+                new = replacements[new]
+            final[old] = new
+        known = set(self.instructions)
+        pending = [*self.instructions, *(new for new in final.values() if new not in known)]
+        seen = set(pending)
+        for instruction in pending:
+            instruction.redirect(final)
+            for predecessor in instruction.predecessors:
+                if predecessor not in seen:
+                    seen.add(predecessor)
+                    pending.append(predecessor)
+        for old, new in final.items():
+            if new not in known:
+                inherited = (*new.control_predecessors, *old.control_predecessors)
+                new.control_predecessors = tuple(p for p in dict.fromkeys(inherited) if p != new)
+        self.root = final.get(self.root, self.root)
+        self.instructions = [final.get(i, i) for i in self.instructions]
+        self.sort()
+        self.remove_unused(operand for old in final for operand in old.operands)
+
+    def remove_unused(self, candidates: Iterable[Instruction]) -> None:
+        """Drop the candidates that nothing uses, then what only they used, and so on.
+
+        Code that was dead in the input stays: removing it would pass for a speed-up.
+        """
+        suspects = set(candidates)
+        used = {self.root}
+        removed: set[Instruction] = set()
+        for instruction in reversed(self.instructions):
+            if (
+                instruction in suspects
+                and instruction not in used
+                and instruction.opcode != "parameter"
+                and not has_side_effect(instruction)
+            ):
+                removed.add(instruction)
+                suspects.update(instruction.operands)
+            else:
+                used.update(instruction.operands)
+        for instruction in self.instructions:
+            if any(p in removed for p in instruction.control_predecessors):
+                bridged = (
+                    kept
+                    for p in instruction.control_predecessors
+                    for kept in (p.control_predecessors if p in removed else (p,))
+                )
+                instruction.control_predecessors = tuple(dict.fromkeys(bridged))
+        self.instructions = [i for i in self.instructions if i not in removed]
+
+    def __repr__(self) -> str:
+        return f"<computation {self.name}>"
+
+
+def post_order(instructions: Iterable[Instruction]) -> list[Instruction]:
+    """`instructions` and all that they depend on, each after its predecessors."""
+    order: dict[Instruction, None] = {}
+    for start in instructions:
+        if start in order:
+            continue
+        path = {start: iter(start.predecessors)}
+        while path:
+            current = next(reversed(path))
+            for predecessor in path[current]:
+                if predecessor in order:
+                    continue
+                if predecessor in path:
+                    stack = list(path)
+                    raise CycleError([predecessor, *reversed(stack[stack.index(predecessor) :])])
+                path[predecessor] = iter(predecessor.predecessors)
+                break
+            else:
+                order[current] = None
+                path.popitem()
+    return list(order)
+
+
+@dataclass(eq=False, repr=False)
+class Module:
+    name: str
+    entry: Computation
+    attrs: dict[str, str] = field(default_factory=dict)  # of the header, verbatim
+    replica_count: int = 1
+    num_partitions: int = 1
+    device_count_origin: Literal["stated", "inferred", "unknown"] = "stated"
+    partitioned: bool | None = True  # per-device; False: global; None: the text does not tell
+    dialect: Literal["hlo", "stablehlo"] = "hlo"
+    path: str = "<program>"
+    # FileNames, FunctionNames, FileLocations and StackFrames: verbatim rows by id.
+    frame_tables: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
+    annotations: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def device_count(self) -> int:
+        return self.replica_count * self.num_partitions
+
+    def computations(self, *, fused: bool = True) -> list[Computation]:
+        """Those reachable from the entry, callees first.
+
+        With `fused=False`, only those that run instruction by instruction: no fusion bodies,
+        reducers or comparators.
+        """
+        found: dict[Computation, None] = {}
+
+        def visit(computation: Computation) -> None:
+            for instruction in computation.instructions:
+                if instruction.called and (fused or instruction.opcode in _RUNS_CALLEES):
+                    for callee in instruction.callees:
+                        if callee not in found:
+                            visit(callee)
+            found[computation] = None
+
+        visit(self.entry)
+        return list(found)
+
+    def instructions(self, *, fused: bool = True) -> Iterator[Instruction]:
+        for computation in self.computations(fused=fused):
+            yield from computation.instructions
+
+    def place(self, instruction: Instruction) -> str:
+        """Where an instruction stands, to start a message with."""
+        line = f":{instruction.line}" if instruction.line else ""
+        return f"{self.path}{line}: {instruction.name}"
+
+    def clone(self) -> Module:
+        twins: dict[Computation, Computation] = {}
+        for computation in self.computations():
+            copies = {i: i.copy() for i in computation.instructions}
+            for copy in copies.values():
+                copy.redirect(copies)
+                for key, group in copy.called.items():
+                    copy.called[key] = tuple(twins[callee] for callee in group)
+            twins[computation] = replace(
+                computation,
+                instructions=list(copies.values()),
+                root=copies[computation.root],
+                attrs=computation.attrs.copy(),
+            )
+        return replace(self, entry=twins[self.entry], attrs=self.attrs.copy())
+
+    def __repr__(self) -> str:
+        return f"<module {self.name}>"
+
+
+_RUNS_CALLEES = frozenset(
+    {"while", "conditional", "call", "call-start", "async-start", "sdy.manual_computation"}
+)

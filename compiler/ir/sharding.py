@@ -1,0 +1,45 @@
+"""Shardy's meshes and shardings, as they annotate a global program."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Mesh:
+    name: str  # empty for a mesh that is written inline
+    axes: tuple[tuple[str, int], ...]  # name and size, major first
+    device_ids: tuple[int, ...] = ()  # empty: 0, 1, 2, ... One id and no axes: a single device
+
+    @property
+    def device_count(self) -> int:
+        return math.prod(size for _, size in self.axes)
+
+    def axis_size(self, name: str) -> int:
+        return dict(self.axes)[name]
+
+
+@dataclass(frozen=True, order=True)
+class AxisRef:
+    """The part of size `size` of a mesh axis that follows a part of size `pre_size`.
+
+    A whole axis has `pre_size` 1 and the axis's own size.
+    """
+
+    name: str
+    pre_size: int
+    size: int
+
+
+@dataclass(frozen=True)
+class DimSharding:
+    axes: tuple[AxisRef, ...] = ()  # major first
+    is_closed: bool = True
+    priority: int | None = None
+
+
+@dataclass(frozen=True)
+class TensorSharding:
+    mesh: Mesh
+    dims: tuple[DimSharding, ...]
+    replicated_axes: tuple[AxisRef, ...] = ()
+    unreduced_axes: tuple[AxisRef, ...] = ()

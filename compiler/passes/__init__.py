@@ -1,0 +1,1 @@
+"""The passes, and the manager that runs them."""

@@ -1,0 +1,1 @@
+"""Shows results: terminal, pictures, traces and HTML."""

@@ -1,0 +1,1 @@
+"""Turns a per-device program and a topology into timed events."""

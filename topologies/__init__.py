@@ -1,0 +1,1 @@
+"""Devices, links, routes and placement."""
