@@ -1,0 +1,95 @@
+"""Runs passes in order, on copies, and verifies each result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...common.errors import InputError
+from ...common.units import format_time
+from ..ir import Module
+from ..ir.verifier import verify
+from .base import Context, Costs, Pass, Remark
+from .registry import ANY_PROGRAM_PASSES, GLOBAL_PASSES, pass_class
+from .selection import PassList, Step, select
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One pass and the program after it. If nothing changed, `module` is the one that came in."""
+
+    name: str
+    module: Module
+    remarks: tuple[Remark, ...]
+
+    @property
+    def changed(self) -> bool:
+        return any(remark.kind == "changed" for remark in self.remarks)
+
+
+def run_passes(module: Module, passes: PassList, costs: Costs) -> list[Stage]:
+    """`module` stays as it is. A global one is partitioned before the first pass that needs it."""
+    stages: list[Stage] = []
+    for steps in select(passes):
+        stages += _run(_latest(stages, module), steps, stages, costs)
+    return stages
+
+
+def finish_partitioning(module: Module, earlier: Sequence[Stage], costs: Costs) -> list[Stage]:
+    """Whatever `earlier` has left undone on the way to a per-device program."""
+    if module.partitioned is not False:
+        return []
+    done = [GLOBAL_PASSES.index(stage.name) for stage in earlier if stage.name in GLOBAL_PASSES]
+    stages: list[Stage] = []
+    for name in GLOBAL_PASSES[max(done, default=-1) + 1 :]:
+        stages.append(_apply(pass_class(name)(), _latest(stages, module), costs))
+    return stages
+
+
+def _latest(stages: Sequence[Stage], module: Module) -> Module:
+    return stages[-1].module if stages else module
+
+
+def _run(module: Module, steps: list[Step], earlier: list[Stage], costs: Costs) -> list[Stage]:
+    stages: list[Stage] = []
+    for index, step in enumerate(steps):
+        if isinstance(step, list) or step.name not in (*GLOBAL_PASSES, *ANY_PROGRAM_PASSES):
+            stages += finish_partitioning(_latest(stages, module), earlier + stages, costs)
+        current = _latest(stages, module)
+        if isinstance(step, list):
+            return stages + _try(current, step, steps[index + 1 :], costs)
+        stages.append(_apply(step, current, costs))
+    return stages
+
+
+def _try(module: Module, trial: list[Step], rest: list[Step], costs: Costs) -> list[Stage]:
+    tried = _run(module, trial, [], costs)
+    with_trial = tried + _run(_latest(tried, module), rest, [], costs)
+    if not any(stage.changed for stage in tried):
+        return with_trial
+    without = _run(module, rest, [], costs)
+    with_s, without_s = (costs.step_time_s(_latest(s, module)) for s in (with_trial, without))
+    if with_s >= without_s:
+        reason = f"the step takes {format_time(with_s)} with it, {format_time(without_s)} without"
+    elif (
+        costs.peak_memory_bytes(_latest(with_trial, module))
+        > costs.memory_capacity_bytes
+        >= costs.peak_memory_bytes(_latest(without, module))
+    ):
+        reason = "the program fits the device's memory only without it"
+    else:
+        return with_trial
+    undone = (Remark("note", "", f"not applied: {reason}"),)
+    return [Stage(s.name, module, undone if s.changed else s.remarks) for s in tried] + without
+
+
+def _apply(step: Pass, module: Module, costs: Costs) -> Stage:
+    context = Context(costs)
+    if step.name in GLOBAL_PASSES and module.partitioned is not False:
+        return Stage(step.name, module, (Remark("skipped", "", "the program is per-device"),))
+    stage = Stage(step.name, step.run(module.clone(), context), tuple(context.remarks))
+    if not stage.changed:
+        return Stage(step.name, module, stage.remarks)
+    try:
+        verify(stage.module)
+    except InputError as error:
+        raise AssertionError(f"{step.name} made an invalid program: {error}") from error
+    return stage

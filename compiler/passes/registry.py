@@ -1,0 +1,89 @@
+"""The names of passes and pipelines. A pass's module is imported when it is first asked for."""
+
+from dataclasses import dataclass
+from importlib import import_module
+
+from .base import Pass
+
+# These take a global program. Every other pass has the program partitioned first.
+GLOBAL_PASSES = (
+    "sharding-propagation",
+    "insert-explicit-reshards",
+    "reshard-to-collectives",
+    "spmd-partitioner",
+)
+ANY_PROGRAM_PASSES = ("lower-futures",)
+PASSES = (
+    *GLOBAL_PASSES,
+    *ANY_PROGRAM_PASSES,
+    "all-reduce-simplifier",
+    "reduce-scatter-creator",
+    "collective-transformation-reorderer",
+    "while-loop-all-reduce-code-motion",
+    "collective-combiner",
+    "collective-matmul",
+    "collective-permute-cycle-decomposer",
+    "collective-permute-decomposer",
+    "p2p-pipeliner",
+    "p2p-schedule-preparation",
+    "collective-pipeliner",
+    "async-collective-creator",
+    "latency-hiding-scheduler",
+)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Steps that are kept only if they pay.
+
+    The manager finishes the pipeline with and without them and keeps the faster program, so each
+    trial doubles the work after it, unless its steps change nothing.
+    """
+
+    steps: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Steps are written as on the command line. An option reaches every pass that has it."""
+
+    summary: str
+    steps: tuple[str | Trial, ...]
+
+
+PIPELINES = {
+    "partition": Pipeline("From a global program to per-device code.", GLOBAL_PASSES),
+    "simplify": Pipeline(
+        "Remove communication, or move it out of loops.",
+        (
+            "all-reduce-simplifier",
+            "reduce-scatter-creator",
+            "collective-transformation-reorderer",
+            "reduce-scatter-creator",
+            "while-loop-all-reduce-code-motion",
+        ),
+    ),
+    "pipeline-p2p": Pipeline(
+        "Turn permutes in loops into send/recv that overlap across iterations.",
+        (
+            "collective-permute-cycle-decomposer",
+            "collective-permute-decomposer",
+            "p2p-pipeliner",
+            "async-collective-creator",
+            "p2p-schedule-preparation",
+            "latency-hiding-scheduler",
+        ),
+    ),
+    "overlap": Pipeline(
+        "Hide collectives behind compute.",
+        (Trial(("collective-pipeliner",)), "async-collective-creator", "latency-hiding-scheduler"),
+    ),
+    "all": Pipeline("Simplify, then overlap.", ("simplify", "overlap")),
+}
+
+
+def pass_class(name: str) -> type[Pass]:
+    words = name.split("-")
+    module = import_module(f".{'_'.join(words)}", __package__)
+    found: type[Pass] = getattr(module, "".join(word.capitalize() for word in words))
+    return found

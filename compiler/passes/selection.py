@@ -1,0 +1,124 @@
+"""From what users write, `a,b:key=value` or its YAML form, to passes with typed options."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin, get_type_hints
+
+from ...common.errors import InputError, excerpt, suggest
+from ...common.units import Quantity
+from .base import Pass
+from .registry import PASSES, PIPELINES, Trial, pass_class
+
+Options = Mapping[str, object]
+PassList: TypeAlias = str | Sequence[str | Mapping[str, Options | None]]
+# A pass, or a list of steps that are kept only if they pay.
+Step: TypeAlias = "Pass | list[Step]"
+
+MAX_PASSES = 200
+
+
+def select(passes: PassList) -> list[list[Step]]:
+    """The steps of each name that the user gave, pipelines expanded."""
+    requests = list(_requests([passes] if isinstance(passes, str | Mapping) else passes))
+    if len(requests) > MAX_PASSES:
+        raise InputError(f"{len(requests)} passes is past the limit of {MAX_PASSES}; name fewer")
+    selected = []
+    for name, options in requests:
+        known = {option for member in _members(name) for option in _option_types(member)}
+        for option in options:
+            if option not in known:
+                raise InputError(
+                    f"{name} has no option {excerpt(option)}; {suggest(option, known)}"
+                )
+        selected.append(_steps(name, options))
+    return selected
+
+
+def _requests(entries: Sequence[object]) -> Iterator[tuple[str, dict[str, object]]]:
+    for entry in entries:
+        if isinstance(entry, str):
+            yield from _parse(entry)
+        elif isinstance(entry, Mapping) and all(
+            isinstance(options, Mapping | None) for options in entry.values()
+        ):
+            for name, options in entry.items():
+                yield _known(str(name)), {_key(k): v for k, v in (options or {}).items()}
+        else:
+            raise InputError(
+                f"{excerpt(entry)} is not a pass; write a name, or name: {{option: value}}"
+            )
+
+
+def _parse(text: str) -> list[tuple[str, dict[str, object]]]:
+    """Options follow their pass, each after a colon or a comma."""
+    requests: list[tuple[str, dict[str, object]]] = []
+    for word in filter(None, map(str.strip, re.split("[,:]", text))):
+        key, is_option, value = word.partition("=")
+        if is_option and requests:
+            requests[-1][1][_key(key)] = value.strip()
+        else:
+            requests.append((_known(word), {}))
+    return requests
+
+
+def _key(option: object) -> str:
+    return str(option).strip().replace("-", "_")
+
+
+def _known(name: str) -> str:
+    if name not in PASSES and name not in PIPELINES:
+        raise InputError(f"unknown pass {excerpt(name)}; {suggest(name, [*PASSES, *PIPELINES])}")
+    return name
+
+
+def _members(name: str) -> Iterator[str]:
+    if name not in PIPELINES:
+        yield name
+        return
+    for step in PIPELINES[name].steps:
+        for inner, _ in _requests(step.steps if isinstance(step, Trial) else [step]):
+            yield from _members(inner)
+
+
+def _steps(name: str, options: Options) -> list[Step]:
+    if name not in PIPELINES:
+        types = _option_types(name)
+        given = {key: value for key, value in options.items() if key in types}
+        return [pass_class(name)(**{k: _typed(name, k, v, types[k]) for k, v in given.items()})]
+    steps: list[Step] = []
+    for step in PIPELINES[name].steps:
+        requests = _requests(step.steps if isinstance(step, Trial) else [step])
+        inner = [s for member, own in requests for s in _steps(member, {**own, **options})]
+        steps += [inner] if isinstance(step, Trial) else inner
+    return steps
+
+
+def _option_types(name: str) -> dict[str, Any]:
+    found: Any = pass_class(name)
+    hints = get_type_hints(found, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(found)}
+
+
+def _typed(name: str, option: str, value: object, hint: Any) -> object:
+    text = str(value).strip()
+    if type(None) in get_args(hint):
+        if text.lower() == "none":
+            return None
+        hint = get_args(hint)[0]
+    problem = f"{name}: {option}"
+    if get_origin(hint) is Annotated:
+        quantity: Quantity = get_args(hint)[1]
+        try:
+            return 0 if text == "0" else round(quantity.parse(text))
+        except InputError as error:
+            raise InputError(f"{problem} {error}") from None
+    if hint is int:
+        if not re.fullmatch("[0-9]{1,18}", text):
+            raise InputError(f"{problem} is {excerpt(text)}; write a whole number, 0 or more")
+        return int(text)
+    choices = get_args(hint) if get_origin(hint) is Literal else (True, False)
+    by_text = {str(choice).lower(): choice for choice in choices}
+    if text.lower() not in by_text:
+        raise InputError(f"{problem} cannot be {excerpt(text)}; {suggest(text, by_text)}")
+    return by_text[text.lower()]
