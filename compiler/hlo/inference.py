@@ -10,9 +10,10 @@ from ..ir.asynchrony import result_shape
 from ..ir.attributes import ints, parse_ints, string
 from ..ir.groups import GroupMode, group_mode, parse_groups, written_pairs
 from ..ir.opcodes import is_collective
+from ..ir.verifier import verify
 
 _TILES = re.compile(r"devices=\[([\d,]+)\]")
-_GLOBAL_TARGETS = ("Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "xla.sdy.")
+_GLOBAL_TARGETS = ("Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "xla.sdy.", "sdy.")
 
 
 def communicates(instruction: Instruction) -> bool:
@@ -40,6 +41,73 @@ def infer_device_counts(module: Module) -> None:
             f"the limit is {MAX_DEVICES:,}"
         )
     module.replica_count, module.num_partitions = replicas, partitions
+
+
+def set_device_count(module: Module, devices: int) -> None:
+    """Give a program the count that it does not state, or refuse one that contradicts it."""
+    if not 1 <= devices <= MAX_DEVICES:
+        raise InputError(f"devices is {devices}; it must be from 1 to {MAX_DEVICES:,}")
+    refusal = (
+        f"{module.path}: the program is for {module.device_count:,} devices, not {devices:,}; "
+        "leave out `devices`, or compile it for that many"
+    )
+    if devices != module.device_count:
+        if module.device_count_origin == "stated" or _ties_shapes_to_devices(module):
+            raise InputError(refusal)
+        modes = {group_mode(i) for i in module.instructions() if communicates(i)}
+        if modes == {GroupMode.CROSS_REPLICA} and module.num_partitions == 1:
+            module.replica_count = devices
+        elif devices % module.replica_count:
+            raise InputError(refusal)
+        else:
+            module.num_partitions = devices // module.replica_count
+    elif module.device_count_origin != "unknown":
+        module.device_count_origin = "stated"
+        return
+    was_known = module.device_count_origin != "unknown"
+    module.device_count_origin = "stated"
+    try:
+        verify(module)
+    except InputError:
+        if was_known:
+            raise InputError(refusal) from None
+        raise
+
+
+def _ties_shapes_to_devices(module: Module) -> bool:
+    return any(
+        any(i.shardings) or "devices=" in i.attrs.get("sharding", "") for i in module.instructions()
+    )
+
+
+def set_partitioned(module: Module, partitioned: bool | None) -> None:
+    """Settle whether shapes are per-device, with the user's word where the text does not tell."""
+    if partitioned is None and module.partitioned is None:
+        raise InputError(
+            f"{module.path}: it has shardings on parameters or results only and no collectives, so "
+            "its shapes may be global or per-device; say which with `partitioned: false` (global) "
+            "or `partitioned: true`"
+        )
+    if partitioned is None or partitioned == module.partitioned:
+        return
+    if module.partitioned is not None:
+        tells = _is_global_op if partitioned else _is_per_device_op
+        if witness := next(filter(tells, module.instructions()), None):
+            raise InputError(
+                f"{module.place(witness)} shows that the program is "
+                f"{'global' if partitioned else 'per-device'}; leave out `partitioned`"
+            )
+    module.partitioned = partitioned
+
+
+def _is_global_op(op: Instruction) -> bool:
+    if op.opcode == "custom-call":
+        return string(op, "custom_call_target").startswith(_GLOBAL_TARGETS)
+    return op.opcode.startswith("sdy.")
+
+
+def _is_per_device_op(op: Instruction) -> bool:
+    return communicates(op) or op.opcode == "partition-id"
 
 
 def _stated(module: Module, key: str) -> int:
@@ -81,16 +149,13 @@ def _id_count(op: Instruction, mode: GroupMode) -> int:
 def infer_partitioned(module: Module) -> bool | None:
     """True for a per-device program, False for a global one, None if the text does not tell."""
     instructions = list(module.instructions())
-    if any(
-        i.opcode == "custom-call" and string(i, "custom_call_target").startswith(_GLOBAL_TARGETS)
-        for i in instructions
-    ):
+    if any(map(_is_global_op, instructions)):
         return False
     if (
         module.num_partitions == 1
         or module.attrs.get("is_scheduled") == "true"
         or module.entry.name.endswith("_spmd")
-        or any(communicates(i) or i.opcode == "partition-id" for i in instructions)
+        or any(map(_is_per_device_op, instructions))
     ):
         return True
     sharded = [

@@ -1,0 +1,38 @@
+"""Finds the program in an `--xla_dump_to` folder."""
+
+import re
+from pathlib import Path
+
+from ...common.errors import InputError, printable
+
+# module_0012.jit_step.cpu_after_optimizations.txt. GPUs put sm_9.0_gpu_ in the place of cpu_, and
+# the numbered files of --xla_dump_hlo_pass_re never end like this.
+_DUMP = re.compile(r"(.*?module_\d+)\..*?(before|after)_optimizations\.(?:txt|hlo)(?:\.gz)?")
+_LISTED = 8
+
+
+def choose_dump(folder: Path) -> tuple[Path, tuple[str, ...]]:
+    """The largest module, in its optimised form if it has one, and notes that say so."""
+    try:
+        sizes = {p: p.stat().st_size for p in sorted(folder.iterdir()) if _DUMP.fullmatch(p.name)}
+    except OSError as error:
+        raise InputError(f"{folder}: cannot read it ({error.strerror}); check the path") from None
+    forms: dict[str, dict[str, Path]] = {}
+    for path in sizes:
+        if match := _DUMP.fullmatch(path.name):
+            forms.setdefault(match[1], {})[match[2]] = path
+    if not forms:
+        raise InputError(
+            f"{folder}: it holds no module_*after_optimizations.txt; name a program file, or the "
+            "folder given to XLA_FLAGS=--xla_dump_to=..., with JAX's compilation cache off"
+        )
+    best = [form.get("after") or form["before"] for form in forms.values()]
+    chosen, *others = sorted(best, key=lambda path: (sizes[path], path), reverse=True)
+    notes = [f"read {chosen.name}, the largest module in the dump"]
+    if "before_optimizations" in chosen.name:
+        notes.append("the dump holds no optimised form of it")
+    if others:
+        names = ", ".join(path.name for path in others[:_LISTED])
+        more = f" and {len(others) - _LISTED} smaller ones" if len(others) > _LISTED else ""
+        notes.append(f"to use another, name its file: {names}{more}")
+    return chosen, tuple(map(printable, notes))

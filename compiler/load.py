@@ -1,0 +1,100 @@
+"""One way in for every form that a program comes in."""
+
+import gc
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..common.errors import InputError
+from ..common.files import decode, read_bytes
+from ..common.limits import MAX_PROGRAM_BYTES
+from ..common.units import format_bytes
+from .hlo.dump import choose_dump
+from .hlo.inference import set_device_count, set_partitioned
+from .hlo.reader import read_hlo
+from .ir import Module
+
+_BYTECODE = b"ML\xefR"
+_MLIR = re.compile(
+    r'(?:\s++|//[^\n]*+)*+(?:[#!][\w.$\-]++\s*+=|"|(?:builtin\.)?module\s*+(?:@|attributes\b)'
+    r"|(?:builtin\.)?module\s*+\{(?!\s*+(?:ROOT\s|%?[\w.\-]++\s*+=))|func\.func\b|sdy\.mesh\b)"
+)
+
+
+def load_program(
+    program: str | Path | object, *, devices: int | None = None, partitioned: bool | None = None
+) -> Module:
+    """Read a file, a dump folder, program text, or a JAX `Lowered` or `Compiled`.
+
+    `devices` and `partitioned` supply what the program leaves unsaid.
+    """
+    with _collector_paused():
+        module = _read(program)
+        if devices is not None:
+            set_device_count(module, devices)
+        set_partitioned(module, partitioned)
+    return module
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes many objects and no garbage, so looking for some is wasted time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _read(program: object) -> Module:
+    if isinstance(program, str) and _is_text(program):
+        return _read_text(program.removeprefix("\ufeff"), "<program>")
+    if isinstance(program, str | os.PathLike):
+        return _read_path(Path(program))
+    as_text = getattr(program, "as_text", None)
+    if as_text is None:
+        remedy = "call its .lower(...) first" if hasattr(program, "lower") else "pass one of those"
+        raise InputError(
+            "a program is a path, program text, or a JAX Lowered or Compiled, "
+            f"not a {type(program).__name__}; {remedy}"
+        )
+    text = as_text(debug_info=True) if hasattr(program, "compile") else as_text()
+    if not isinstance(text, str):
+        raise InputError("this backend gives no text for a Compiled; pass the Lowered instead")
+    return _read_text(text, f"<{type(program).__name__}>")
+
+
+def _is_text(program: str) -> bool:
+    return "\n" in program or ("{" in program and not os.path.exists(program))
+
+
+def _read_path(path: Path) -> Module:
+    if os.path.isdir(path):
+        chosen, notes = choose_dump(path)
+        module = _read_path(chosen)
+        module.annotations = {
+            **module.annotations,
+            "notes": (*notes, *module.annotations.get("notes", ())),
+        }
+        return module
+    content = read_bytes(path, MAX_PROGRAM_BYTES)
+    if content.startswith(_BYTECODE):
+        return _read_mlir(content, str(path))
+    return _read_text(decode(content, path), str(path))
+
+
+def _read_text(text: str, path: str) -> Module:
+    if len(text) > MAX_PROGRAM_BYTES:
+        limit = format_bytes(MAX_PROGRAM_BYTES)
+        raise InputError(f"{path}: larger than the limit of {limit}; use a smaller program")
+    if not text or text.isspace():
+        raise InputError(f"{path}:1: it is empty; give a program in HLO or StableHLO")
+    return _read_mlir(text, path) if _MLIR.match(text) else read_hlo(text, path)
+
+
+def _read_mlir(content: str | bytes, path: str) -> Module:
+    raise InputError(f"{path}:1: StableHLO cannot be read yet; give HLO")
