@@ -9,3 +9,6 @@ MAX_DEVICES = 2**20
 MAX_ARRAY_ELEMENTS = 2**62
 MAX_TRIP_COUNT = 1_000_000
 MAX_EVENTS = 5_000_000  # steps executed, summed over device classes
+MAX_EVALUATED_TRIPS = 100_000  # trips, branches and calls that must be followed one by one
+MAX_TIERS = 8
+MAX_LINKS = 2**25  # in a topology, and crossed by the routes of one instruction
