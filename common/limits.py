@@ -12,3 +12,6 @@ MAX_EVENTS = 5_000_000  # steps executed, summed over device classes
 MAX_EVALUATED_TRIPS = 100_000  # trips, branches and calls that must be followed one by one
 MAX_TIERS = 8
 MAX_LINKS = 2**25  # in a topology, and crossed by the routes of one instruction
+MAX_EVAL_DEVICES = 1024
+MAX_EVAL_BYTES = 2 * 2**30  # arrays alive at once in the interpreter, over all devices
+MAX_EVAL_STEPS = 5_000_000  # instructions interpreted, over all devices
