@@ -1,0 +1,50 @@
+"""Where an array lies and how much room it takes there."""
+
+import math
+import re
+from enum import IntEnum
+from functools import lru_cache
+
+from ...compiler.ir import Shape
+from ...compiler.ir.attributes import parse_ints
+from ...compiler.ir.shape import ELEMENT_BITS
+
+_TILE = re.compile(r"T\(([\d,]+)\)")
+_SPACE = re.compile(r"S\((\d+)\)")
+_HOST_SPACE = "5"
+
+
+class Space(IntEnum):
+    DEVICE = 0
+    ON_CHIP = 1  # a TPU's vector, scalar and flag memories
+    HOST = 2
+
+
+def footprint(array: Shape) -> tuple[int, Space]:
+    """The bytes of one array, padded to whole tiles, and the memory that holds them."""
+    if ":" not in array.layout:
+        return array.size_bytes, Space.DEVICE
+    return _footprint(array.dtype, array.dims, array.layout)
+
+
+@lru_cache(maxsize=8192)
+def _footprint(dtype: str, dims: tuple[int, ...], layout: str) -> tuple[int, Space]:
+    sizes = [dims[axis] for axis in minor_to_major(layout, len(dims))]
+    tile = _TILE.search(layout)
+    for axis, step in enumerate(reversed(parse_ints(tile[1]) if tile else ())):
+        if axis == len(sizes):
+            sizes.append(1)
+        sizes[axis] += -sizes[axis] % max(step, 1)
+    size_bytes = (math.prod(sizes) * ELEMENT_BITS[dtype] + 7) // 8
+    space = _SPACE.search(layout)
+    if space and space[1] == _HOST_SPACE:
+        return size_bytes, Space.HOST
+    # On a GPU, which has no tiles, the other spaces are parts of device memory.
+    is_on_chip = space and space[1] != "0" and (tile or not dims)
+    return size_bytes, Space.ON_CHIP if is_on_chip else Space.DEVICE
+
+
+@lru_cache(maxsize=1024)
+def minor_to_major(layout: str, rank: int) -> tuple[int, ...]:
+    order = parse_ints(layout.partition(":")[0])
+    return order if sorted(order) == list(range(rank)) else tuple(reversed(range(rank)))

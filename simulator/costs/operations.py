@@ -1,0 +1,151 @@
+"""What one operation computes, alone or inside a fusion. FLOPs are counted as XLA counts them."""
+
+import math
+from collections.abc import Callable
+
+from ...compiler.ir import Computation, Instruction, opcodes
+from ...compiler.ir.asynchrony import result_shape
+from ...compiler.ir.attributes import ints, window
+from .contractions import convolution_product, dot_product
+from .work import (
+    DATA_MOVEMENT,
+    ELEMENTWISE,
+    FREE,
+    GATHER_SCATTER,
+    MATMUL,
+    NO_WORK,
+    OTHER,
+    REDUCE,
+    SORT,
+    Work,
+)
+
+# They name memory that exists already, or are settled before the program runs.
+FREE_OPCODES = frozenset(
+    {"add-dependency", "after-all", "bitcast", "constant", "domain", "get-tuple-element"}
+    | {"opt-barrier", "parameter", "partition-id", "replica-id", "tuple"}
+    | {"get-dimension-size", "set-dimension-size"}
+)
+MOVING_OPCODES = frozenset(
+    {"bitcast-convert", "broadcast", "concatenate", "copy", "dynamic-reshape", "dynamic-slice"}
+    | {"dynamic-update-slice", "iota", "pad", "reshape", "reverse", "slice", "transpose"}
+)
+# They read no more of their first operand than they yield.
+SLICING_OPCODES = frozenset({"slice", "dynamic-slice", "gather"})
+DOT_OPCODES = frozenset({"dot", "ragged-dot", "scaled-dot"})
+FLOP_OPCODES = opcodes.ELEMENTWISE - opcodes.TRANSCENDENTAL
+
+_RANDOM_BITS_FLOPS = 25  # integer operations for each word of a counter-based generator
+_MOVE = Work(DATA_MOVEMENT)
+
+
+def arithmetic(instruction: Instruction) -> Work:
+    """The work of an operation other than a fusion or custom call, without its memory traffic."""
+    opcode = instruction.opcode
+    if opcode in FLOP_OPCODES:
+        return _vector(ELEMENTWISE, instruction.shape.element_count)
+    if opcode in opcodes.TRANSCENDENTAL:
+        return Work(ELEMENTWISE, transcendentals=instruction.shape.element_count)
+    if opcode in MOVING_OPCODES:
+        return _MOVE
+    if opcode in FREE_OPCODES:
+        return NO_WORK
+    if opcodes.is_collective(opcode):
+        is_sum = opcode.startswith("all-reduce")
+        return Work(FREE, result_shape(instruction).element_count if is_sum else 0, launches=0)
+    rule = _RULES.get(opcode)
+    return rule(instruction) if rule else Work(OTHER, priced=False)
+
+
+def _vector(op_class: str, flops: float) -> Work:
+    return Work(op_class, flops, vector_flops=flops)
+
+
+def _applied(op_class: str, times: float, *functions: Computation) -> Work:
+    each = sum(i.opcode in FLOP_OPCODES for function in functions for i in function.instructions)
+    return _vector(op_class, times * each)
+
+
+def _first_result_count(instruction: Instruction) -> int:
+    return instruction.shape.leaves[0].element_count
+
+
+def _window_size(instruction: Instruction) -> int:
+    return math.prod(dim.size for dim in window(instruction))
+
+
+def _dot(dot: Instruction) -> Work:
+    matmul = dot_product(dot)
+    return Work(MATMUL, matmul.flops, matmuls=(matmul,))
+
+
+def _convolution(op: Instruction) -> Work:
+    matmul, op_class = convolution_product(op, op.operands[0].shape, op.operands[1].shape, op.shape)
+    return Work(op_class, matmul.flops, matmuls=(matmul,))
+
+
+def _reduce(op: Instruction) -> Work:
+    steps = op.operands[0].shape.element_count - _first_result_count(op)
+    return _applied(REDUCE, max(steps, 0), *op.callees)
+
+
+def _reduce_window(op: Instruction) -> Work:
+    count, size = _first_result_count(op), _window_size(op)
+    work = _applied(REDUCE, count * (size - 1), *op.callees)
+    # Compilers turn a long window, as of a cumulative sum, into a tree of short ones.
+    return work._replace(vector_flops=work.flops * min(1, 32 / max(size, 1)))
+
+
+def _select_and_scatter(op: Instruction) -> Work:
+    count = op.operands[1].shape.element_count
+    select = _applied(REDUCE, count * (_window_size(op) - 1), op.callee("select"))
+    return _vector(REDUCE, select.flops + _applied(REDUCE, count, op.callee("scatter")).flops)
+
+
+def _scatter(op: Instruction) -> Work:
+    return _applied(GATHER_SCATTER, op.operands[-1].shape.element_count, *op.callees)
+
+
+def _sort(op: Instruction) -> Work:
+    keys = op.operands[0].shape
+    count = keys.element_count
+    stages = _log2(keys.dims[ints(op, "dimensions")[0]])
+    # A bitonic network compares and selects each operand at every step.
+    steps = count * stages * (stages + 1) / 2
+    return Work(SORT, count * _log2(count), vector_flops=steps * (1 + len(op.operands)))
+
+
+def _top_k(op: Instruction) -> Work:
+    k = op.shape.leaves[0].dims[-1]
+    return _vector(SORT, op.operands[0].shape.element_count * (1 + _log2(k)))
+
+
+def _fft(op: Instruction) -> Work:
+    stages = math.prod(max(size, 1).bit_length() - 1 for size in ints(op, "fft_length"))
+    count = op.operands[0].shape.element_count
+    butterflies = count * _log2(math.prod(ints(op, "fft_length")))
+    return Work(OTHER, 8 * stages * count, vector_flops=5 * butterflies)
+
+
+def _random(op: Instruction) -> Work:
+    return Work(ELEMENTWISE, vector_flops=_RANDOM_BITS_FLOPS * op.shape.size_bytes / 4)
+
+
+def _log2(count: int) -> int:
+    return max(count - 1, 0).bit_length()
+
+
+_RULES: dict[str, Callable[[Instruction], Work]] = {
+    **dict.fromkeys(DOT_OPCODES, _dot),
+    **dict.fromkeys(("rng", "rng-bit-generator", "rng-get-and-update-state"), _random),
+    "convolution": _convolution,
+    "fft": _fft,
+    "gather": lambda op: Work(GATHER_SCATTER),
+    "map": lambda op: _applied(ELEMENTWISE, op.shape.element_count, *op.callees),
+    "reduce": _reduce,
+    "reduce-window": _reduce_window,
+    "scatter": _scatter,
+    "select-and-scatter": _select_and_scatter,
+    "sort": _sort,
+    "topk": _top_k,
+}

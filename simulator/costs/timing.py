@@ -1,0 +1,101 @@
+"""How long a device takes for some work."""
+
+import math
+
+from ...topologies.device import Device
+from .work import ATTENTION, FREE, Matmul, OpCost, Work
+
+# Rows and columns of output that one GPU core works on at a time. The library picks the best.
+_TILES = ((128, 128), (128, 64), (64, 128), (64, 64), (16, 128), (128, 16), (16, 64), (64, 16))
+# The smallest tile that reuses its operands enough to keep the matrix units busy.
+_FULL_TILE = 128
+_SPLITS = (1, 2, 4, 8)  # of the contracted dimension, to give idle cores work
+_PARTIAL_SUM_BYTES = 8  # an f32, written and read again
+_SUBLANES = 8  # a TPU streams rows through its matrix units in groups of this many
+_TRANSCENDENTAL_FLOPS = 8
+
+
+def cost_of(work: Work, device: Device) -> OpCost:
+    time_s = _time_s(work, device)
+    moved_bytes = work.memory_bytes + work.on_chip_bytes + work.host_bytes
+    op_class = work.op_class if time_s or not work.priced else FREE
+    return OpCost(time_s, work.flops, moved_bytes, op_class, work.priced)
+
+
+def _time_s(work: Work, device: Device) -> float:
+    if work.matmuls:
+        model = device.matmul
+        matrix_s = sum(_matrix_s(matmul, work.op_class, device) for matmul in work.matmuls)
+        compute_s = max(matrix_s, _vector_s(work, device))
+        memory_s = _memory_s(work, device, model.memory_efficiency)
+        return work.launches * model.latency_s + _overlapped(compute_s, memory_s, model.overlap)
+    memory_s = _memory_s(work, device, device.memory_efficiency)
+    return work.launches * device.launch_time_s + max(_vector_s(work, device), memory_s)
+
+
+def _overlapped(first_s: float, second_s: float, overlap: float) -> float:
+    """A rounded roofline: of two equal times, the share `overlap` of one is hidden."""
+    shorter_s, longer_s = sorted((first_s, second_s))
+    if overlap == 1 or not shorter_s:
+        return longer_s
+    exponent = math.log2(2 - overlap)
+    return longer_s * math.pow(1 + math.pow(shorter_s / longer_s, 1 / exponent), exponent)
+
+
+def _memory_s(work: Work, device: Device, efficiency: float) -> float:
+    rate = device.memory_bytes_per_s * efficiency
+    return max(
+        work.memory_bytes / rate,
+        work.on_chip_bytes / (device.on_chip_bytes_per_s or rate),
+        work.host_bytes / (device.host_bytes_per_s or rate),
+    )
+
+
+def _vector_s(work: Work, device: Device) -> float:
+    if device.vector_flops_per_s is None:
+        return work.vector_flops / max(device.flops_per_s.values())
+    flops = work.vector_flops + _TRANSCENDENTAL_FLOPS * work.transcendentals
+    return flops / device.vector_flops_per_s
+
+
+def _matrix_s(matmul: Matmul, op_class: str, device: Device) -> float:
+    if not matmul.flops:
+        return 0.0
+    model = device.matmul
+    peak = device.peak_flops_per_s(matmul.dtype) / matmul.passes
+    if op_class == ATTENTION:
+        return matmul.flops / (peak * device.attention_efficiency)
+    rate = peak * ((matmul.dtype == "tf32" and model.tf32_efficiency) or model.efficiency)
+    if device.cores:
+        return _tiled_s(matmul, rate, device.cores, device)
+    if device.mxu_size:
+        return _systolic_flops(matmul, device.mxu_size) / rate
+    return matmul.flops / rate
+
+
+def _tiled_s(matmul: Matmul, rate: float, cores: int, device: Device) -> float:
+    """On a GPU, tiles run in waves of one per core, and part of a tile or wave costs a whole."""
+    _, batch, m, n, k, _ = matmul
+    partial_sums_s = batch * m * n * _PARTIAL_SUM_BYTES / device.memory_bytes_per_s
+    best_s = math.inf
+    for rows, columns in _TILES:
+        tiles = batch * -(-m // rows) * -(-n // columns)
+        # A smaller tile waits for its operands, whose size goes with its edges and not its area.
+        multiply_s = (rows + columns) * _FULL_TILE * k * cores / rate
+        fixed_s = device.matmul.tile_time_s * rows * columns / _FULL_TILE**2
+        for split in _SPLITS:
+            waves = -(-tiles * split // cores)
+            time_s = waves * (multiply_s / split + fixed_s)
+            best_s = min(best_s, time_s + (split * partial_sums_s if split > 1 else 0))
+    return best_s
+
+
+def _systolic_flops(matmul: Matmul, size: int) -> float:
+    """On a TPU, one operand is held in whole blocks of `size` squared; the other streams by."""
+    _, batch, m, n, k, _ = matmul
+    area = min(_ceil(a, _SUBLANES) * _ceil(b, size) for a, b in ((m, n), (n, m)))
+    return 2.0 * batch * area * _ceil(k, size)
+
+
+def _ceil(amount: float, step: int) -> int:
+    return math.ceil(amount / step) * step

@@ -1,0 +1,70 @@
+"""What a kernel has to do, whatever device runs it, and what that costs on one."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+FREE = "free"
+MATMUL = "matmul"
+CONVOLUTION = "convolution"
+ATTENTION = "attention"
+ELEMENTWISE = "elementwise"
+REDUCE = "reduce"
+DATA_MOVEMENT = "data movement"
+GATHER_SCATTER = "gather/scatter"
+SORT = "sort"
+HOST_TRANSFER = "host transfer"
+OTHER = "other"
+
+# A kernel that does several kinds of work is named after the first of them here.
+PRECEDENCE = (
+    ATTENTION,
+    CONVOLUTION,
+    MATMUL,
+    SORT,
+    OTHER,
+    GATHER_SCATTER,
+    REDUCE,
+    ELEMENTWISE,
+    DATA_MOVEMENT,
+    FREE,
+)
+
+
+class Matmul(NamedTuple):
+    """`batch` products of [m,k] x [k,n]."""
+
+    dtype: str  # that the matrix units compute in; "tf32" is f32 at default precision
+    batch: int
+    m: int
+    n: int
+    k: float  # a mean, where padding leaves some outputs of a convolution fewer terms
+    passes: int = 1  # of a narrow type, to reach a wider one's precision
+
+    @property
+    def flops(self) -> float:
+        return 2.0 * self.batch * self.m * self.n * self.k
+
+
+class Work(NamedTuple):
+    op_class: str
+    flops: float = 0.0  # as XLA counts them, those of `matmuls` included
+    memory_bytes: float = 0.0  # read and written in device memory
+    matmuls: tuple[Matmul, ...] = ()
+    vector_flops: float = 0.0
+    transcendentals: float = 0.0
+    on_chip_bytes: float = 0.0
+    host_bytes: float = 0.0
+    launches: int = 1
+    priced: bool = True
+
+
+NO_WORK = Work(FREE, launches=0)
+
+
+@dataclass(frozen=True, slots=True)
+class OpCost:
+    time_s: float
+    flops: float
+    bytes_accessed: float
+    op_class: str
+    priced: bool = True  # False: a fallback price, from the bytes of operands and results alone

@@ -1,0 +1,63 @@
+"""Device memory over one run of a program, from liveness in the program's order."""
+
+from dataclasses import dataclass
+from itertools import accumulate, chain
+
+from ...compiler.ir import Computation, Instruction, Module
+from ...topologies.device import Device
+from ..costs.dataflow import Role, is_compiled
+from ..costs.virtual_fusion import fused_graphs
+from .liveness import Fusing, Kind, Liveness
+
+__all__ = ["LiveBuffer", "MemoryProfile", "memory_profile"]
+
+
+@dataclass(frozen=True)
+class LiveBuffer:
+    instruction: Instruction  # that defines it
+    size_bytes: int
+    kind: Kind
+
+
+@dataclass(frozen=True)
+class MemoryProfile:
+    peak_bytes: int
+    peak_instruction: Instruction
+    buffers_at_peak: list[LiveBuffer]  # largest first
+    live_bytes: dict[Instruction, int]  # the most that is live while each instruction runs
+
+
+def memory_profile(module: Module, device: Device) -> MemoryProfile:
+    computations = module.computations(fused=False)
+    fusing = None if is_compiled(module, computations) else _fusing(computations, device)
+    liveness = Liveness(module, fusing)
+    buffers = [buffer for buffer in liveness.buffers if buffer.counts and buffer.size_bytes]
+    changes = [0] * (len(liveness.steps) + 1)
+    for buffer in buffers:
+        changes[buffer.first] += buffer.size_bytes
+        changes[buffer.last + 1] -= buffer.size_bytes
+    totals = list(accumulate(changes[:-1]))
+    live_bytes: dict[Instruction, int] = {}
+    spans = ((i, max(totals[first : last + 1])) for i, first, last in liveness.spans)
+    for instruction, total in chain(zip(liveness.steps, totals, strict=True), spans):
+        if total >= live_bytes.get(instruction, 0):
+            live_bytes[instruction] = total
+    peak = totals.index(max(totals))
+    at_peak = [
+        LiveBuffer(buffer.instruction, buffer.size_bytes, buffer.kind)
+        for buffer in buffers
+        if buffer.first <= peak <= buffer.last
+    ]
+    at_peak.sort(key=lambda buffer: -buffer.size_bytes)
+    return MemoryProfile(totals[peak], liveness.steps[peak], at_peak, live_bytes)
+
+
+def _fusing(computations: list[Computation], device: Device) -> Fusing:
+    unstored: set[Instruction] = set()
+    stored: set[Instruction] = set()
+    repeats: dict[Instruction, Instruction] = {}
+    for graph in fused_graphs(computations, device):
+        repeats |= graph.repeats
+        unstored.update(node.instruction for node in graph.nodes if node.role is Role.LOOP)
+        stored.update(node.instruction for node in graph.nodes if node.stored)
+    return Fusing(unstored - stored, repeats)

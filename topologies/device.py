@@ -1,0 +1,144 @@
+"""One accelerator: its peaks, and how near to them real kernels come."""
+
+import math
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_serializer, field_validator, model_validator
+
+from ..common.errors import InputError, excerpt, suggest
+from ..common.schema import (
+    BytesPerSecond,
+    Count,
+    Factor,
+    FlopsPerSecond,
+    Fraction,
+    Hertz,
+    Seconds,
+    SizeBytes,
+    Strict,
+    invalid,
+)
+from ..common.units import FLOP_RATE
+from ..common.yaml_files import read_yaml
+
+_CHIPS = Path(__file__).parent / "devices"
+
+# The data types that `flops` may list, each with those that stand in when it is left out.
+_STAND_INS = {
+    "f4": ("f8", "bf16", "f16"),
+    "f8": ("bf16", "f16"),
+    "s4": ("s8", "bf16", "f16"),
+    "s8": ("bf16", "f16"),
+    "bf16": ("f16",),
+    "f16": ("bf16",),
+    "tf32": ("f32",),
+    "f32": (),
+    "f64": (),
+}
+_ALIKE = {"u4": "s4", "u8": "s8", "pred": "s8", "c64": "f32", "c128": "f64"}
+_ANY = "any"  # the key of a single figure for every data type
+
+Slowdown = Annotated[Factor, Field(ge=1)]
+
+
+class MatmulModel(Strict):
+    """What `hlosim calibrate` fits to GEMM timings."""
+
+    efficiency: Fraction = 1.0
+    tf32_efficiency: Fraction | None = None
+    memory_efficiency: Fraction = 1.0
+    latency_s: Seconds = Field(0.0, alias="latency")
+    tile_time_s: Seconds = Field(0.0, alias="tile_time")
+    overlap: Fraction = 1.0
+
+
+class Device(Strict):
+    """A chip's name, or a mapping of the keys below. What a mapping leaves out is ideal."""
+
+    name: str = "custom"
+    kind: Literal["ideal", "gpu", "tpu"] = "ideal"
+    flops_per_s: dict[str, FlopsPerSecond] = Field(alias="flops")
+    vector_flops_per_s: FlopsPerSecond | None = Field(None, alias="vector_flops")
+    memory_bytes: SizeBytes = Field(math.inf, alias="memory", gt=0)
+    memory_bytes_per_s: BytesPerSecond = Field(math.inf, alias="memory_bandwidth")
+    memory_efficiency: Fraction = 1.0
+    on_chip_bytes_per_s: BytesPerSecond | None = Field(None, alias="on_chip_bandwidth")
+    host_bytes_per_s: BytesPerSecond | None = Field(None, alias="host_bandwidth")
+    launch_time_s: Seconds = Field(0.0, alias="launch_time")
+    cores: Count | None = None
+    mxu_size: Count | None = None
+    clock_hz: Hertz | None = Field(None, alias="clock")
+    matmul: MatmulModel = Field(default_factory=lambda: MatmulModel.model_construct())
+    attention_efficiency: Fraction = 1.0
+    compute_slowdown: Slowdown = 1.0
+    collective_slowdown: Slowdown = 1.0
+    unvalidated: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_from_chip(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            return _chip(data)
+        if not isinstance(data, dict) or "base" not in data:
+            return data
+        chip = _chip(data["base"], "base")
+        merged = chip | {key: value for key, value in data.items() if key != "base"}
+        for key in ("flops", "matmul"):
+            if isinstance(data.get(key), dict):
+                merged[key] = chip[key] | data[key]
+        if not isinstance(merged["flops"], dict):
+            scale = _flop_rate(data["flops"], "flops") / _flop_rate(chip["flops"]["bf16"])
+            rates = chip["flops"].items()
+            merged["flops"] = {dtype: f"{_flop_rate(rate) * scale} FLOP/s" for dtype, rate in rates}
+        return merged
+
+    @field_validator("flops_per_s", mode="before")
+    @classmethod
+    def _read_flops(cls, value: Any) -> Any:
+        if not isinstance(value, dict) or not value:
+            _flop_rate(value)
+            return {_ANY: value}
+        for dtype in value:
+            if dtype not in _STAND_INS:
+                remedy = suggest(str(dtype), _STAND_INS)
+                raise invalid(f"unknown data type {excerpt(dtype)}; {remedy}", dtype)
+        return value
+
+    @field_serializer("flops_per_s", mode="wrap")
+    def _write_flops(self, rates: dict[str, float], write: Any) -> Any:
+        written = write(rates)
+        return written.get(_ANY, written)
+
+    def peak_flops_per_s(self, dtype: str) -> float:
+        """Of matrix products in an HLO element type; "tf32" is f32 at default precision."""
+        narrow = {"f4": "f4", "f6": "f8", "f8": "f8"}.get(dtype[:2]) if "e" in dtype else None
+        dtype = narrow or _ALIKE.get(dtype, dtype)
+        if dtype == "tf32" and self.kind == "tpu":
+            dtype = "bf16"
+        rates = self.flops_per_s
+        listed = (rates[d] for d in (dtype, *_STAND_INS.get(dtype, ("f32",))) if d in rates)
+        return next(listed, min(rates.values()))
+
+
+def chip_names() -> list[str]:
+    return sorted(path.stem for path in _CHIPS.glob("*.yaml"))
+
+
+def _chip(name: object, key: str | None = None) -> dict[str, Any]:
+    if not isinstance(name, str) or name not in chip_names():
+        raise invalid(f"unknown chip {excerpt(name)}; {suggest(str(name), chip_names())}", key)
+    return _read_chip(name)
+
+
+@cache
+def _read_chip(name: str) -> dict[str, Any]:
+    return {"name": name, **read_yaml(_CHIPS / f"{name}.yaml").data}
+
+
+def _flop_rate(value: object, key: str | None = None) -> float:
+    try:
+        return FLOP_RATE.parse(value)
+    except InputError as error:
+        raise invalid(f"{key}: {error}" if key else str(error), key) from None

@@ -1,0 +1,11 @@
+kind: gpu
+flops: {bf16: 989 TFLOP/s, f8: 1978 TFLOP/s, s8: 1978 TFLOP/s, tf32: 494.5 TFLOP/s, f32: 66.9 TFLOP/s}
+vector_flops: 33.5 TFLOP/s
+memory: 84.94 GB
+memory_bandwidth: 3350 GB/s
+memory_efficiency: 0.85
+host_bandwidth: 64 GB/s
+launch_time: 3 us
+cores: 132
+matmul: {efficiency: 0.86, memory_efficiency: 0.88, latency: 3.9 us, tile_time: 0.6 us, overlap: 0.8}
+attention_efficiency: 0.55
