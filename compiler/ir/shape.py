@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 
 _F8 = ("e3m4", "e4m3", "e4m3fn", "e4m3fnuz", "e4m3b11fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 
@@ -55,6 +56,11 @@ class Shape:
         if not self.is_tuple:
             return (self,)
         return tuple(leaf for element in self.elements for leaf in element.leaves)
+
+    @cached_property
+    def leaf_starts(self) -> tuple[int, ...]:
+        """Where each element of a tuple begins among `leaves`, and where the last one ends."""
+        return (0, *accumulate(len(element.leaves) for element in self.elements))
 
     @cached_property
     def element_count(self) -> int:
