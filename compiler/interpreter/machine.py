@@ -18,7 +18,7 @@ from .kernels import find_kernel
 from .network import Network, Task, wait
 from .scalars import branch_index
 from .shards import assemble, coordinates, restrict, take_shard
-from .values import TOKEN_VALUE, Future, Kernel, Unsupported, Value, build, leaves, unwritten, zeros
+from .values import TOKEN_VALUE, Future, Kernel, Unsupported, Value, build, conform, leaves, unwritten, zeros
 
 _CONTEXT = np.zeros((), np.uint32)
 _MALFORMED = (ValueError, LookupError, TypeError, ArithmeticError, AttributeError, StopIteration)
@@ -111,8 +111,8 @@ class _Device:
                 value = kernel(op, *operands)
             else:
                 value = yield from _HANDLERS[handler_name(op)](self, op, operands)
-            if isinstance(value, np.ndarray) and value.shape != op.shape.dims:
-                raise ValueError(f"it yields the dimensions {list(value.shape)}, not {op.shape}")
+            if isinstance(value, np.ndarray | np.generic):
+                value = conform(value, op.shape)
         except Unsupported as error:
             raise unsupported(self._module, op, str(error)) from None
         except _MALFORMED as error:

@@ -75,3 +75,12 @@ def widen(array: Array) -> Array:
 def typed(array: Array, op: Instruction) -> Array:
     """`array` in the element type of `op`'s result."""
     return np.asarray(array).astype(numpy_dtype(op.shape.dtype), copy=False)
+
+
+def conform(array: Array | np.generic, shape: Shape) -> Array:
+    """As the instruction declares it. In optimised HLO, any op may change a float's precision."""
+    dtype = numpy_dtype(shape.dtype)
+    is_castable = array.dtype == dtype or (is_inexact(shape.dtype) and "float" in array.dtype.name)
+    if array.shape != shape.dims or not is_castable:
+        raise ValueError(f"it yields {array.dtype}{list(array.shape)}, not {shape}")
+    return np.asarray(array, dtype)
