@@ -16,7 +16,7 @@ _SIZES = {
 _NUMBER_AND_UNIT = re.compile(r"([-+]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(.*)", re.S)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Quantity:
     """One kind of quantity: its units, each with its worth in the base unit."""
 
@@ -63,6 +63,7 @@ FLOP_RATE = Quantity(
     "100 TFLOP/s",
 )
 FREQUENCY = Quantity({prefix + "Hz": scale for prefix, scale in _DECIMAL.items()}, "1.4 GHz")
+SHARE = Quantity({"%": 0.01}, "2%")
 
 
 def _scaled(amount: float, units: list[tuple[float, str]]) -> str:
