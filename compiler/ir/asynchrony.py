@@ -1,5 +1,6 @@
 """Start/done pairs. Both dialects use one form: `X-start` carries the attributes of `X`."""
 
+from .attributes import backend_config
 from .builder import Builder
 from .graph import Instruction
 from .shape import Shape, array_shape, tuple_shape
@@ -27,6 +28,14 @@ def result_shape(instruction: Instruction) -> Shape:
     if opcode.endswith("-start") and opcode != "all-reduce-start":
         return instruction.shape.elements[1]
     return instruction.shape
+
+
+def runs_synchronously(start: Instruction) -> bool:
+    """The GPU compiler keeps the start/done form of collectives that it chose not to overlap."""
+    if "is_sync" not in start.attrs.get("backend_config", ""):
+        return False
+    config = backend_config(start).get("collective_backend_config")
+    return isinstance(config, dict) and config.get("is_sync") is True
 
 
 def synchronous_form(start: Instruction) -> Instruction:

@@ -1,0 +1,88 @@
+"""Splits collectives into a start and a done."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ...common.units import format_bytes
+from ..ir import Computation, Instruction, Module
+from ..ir.asynchrony import result_shape, runs_synchronously, split
+from ..ir.attributes import backend_config, set_backend_config
+from ..ir.builder import Builder
+from ..ir.opcodes import COLLECTIVES, base_opcode, is_collective
+from .base import Bytes, Context
+
+
+@dataclass(frozen=True)
+class AsyncCollectiveCreator:
+    """Split collectives into a start and a done, so that a scheduler can overlap them.
+
+    Each kind has a switch. A collective is left alone if both its operands and its result are
+    smaller than `threshold`, or than its kind's own threshold where that is given.
+    """
+
+    name: ClassVar[str] = "async-collective-creator"
+    all_gather: bool = True
+    all_reduce: bool = True
+    all_to_all: bool = True
+    collective_broadcast: bool = True
+    collective_permute: bool = True
+    reduce_scatter: bool = True
+    threshold: Bytes = 0
+    all_gather_threshold: Bytes | None = None
+    all_reduce_threshold: Bytes | None = None
+    reduce_scatter_threshold: Bytes | None = None
+
+    def run(self, module: Module, context: Context) -> Module:
+        builder = Builder(module)
+        computations = module.computations(fused=False)
+        asynchronous = {
+            callee
+            for computation in computations
+            for op in computation.instructions
+            if op.opcode in ("async-start", "call-start")
+            for callee in op.callees
+        }
+        for computation in computations:
+            if computation not in asynchronous:
+                self._convert(computation, builder, context)
+        return module
+
+    def _convert(self, computation: Computation, builder: Builder, context: Context) -> None:
+        dones: dict[Instruction, Instruction] = {}
+        instructions = []
+        for op in computation.instructions:
+            instructions.append(op)
+            if not (
+                op.opcode in COLLECTIVES or (is_collective(op.opcode) and runs_synchronously(op))
+            ):
+                continue
+            if reason := self._reason_to_skip(op):
+                context.skipped(op.name, reason)
+            elif op.opcode in COLLECTIVES:
+                instructions[-1:] = start, dones[op] = split(op, builder)
+                context.changed(op.name, f"split into {start.name} and its done")
+            else:
+                config = backend_config(op)
+                config["collective_backend_config"]["is_sync"] = False
+                set_backend_config(op, config)
+                context.changed(op.name, "no longer marked is_sync")
+        for op in instructions:
+            op.redirect(dones)
+        computation.instructions = instructions
+        computation.root = dones.get(computation.root, computation.root)
+
+    def _reason_to_skip(self, op: Instruction) -> str:
+        kind = base_opcode(op.opcode).removeprefix("ragged-").replace("-", "_")
+        if not getattr(self, kind, True):
+            return f"{kind} is switched off"
+        if op.opcode == "collective-permute" and len(op.operands) > 1:
+            return "it has several operands"
+        own_bytes = getattr(self, f"{kind}_threshold", None)
+        least_bytes = self.threshold if own_bytes is None else own_bytes
+        sent_bytes = sum(operand.shape.size_bytes for operand in op.operands)
+        size_bytes = max(sent_bytes, result_shape(op).size_bytes)
+        if size_bytes < least_bytes:
+            return (
+                f"{format_bytes(size_bytes)} is below the threshold of {format_bytes(least_bytes)}"
+            )
+        return ""

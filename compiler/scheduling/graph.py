@@ -1,0 +1,201 @@
+"""One computation as the scheduler sees it: what takes time, what takes room, what comes first."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import lru_cache
+
+from ..analysis.value_flow import ValueFlow
+from ..hlo.inference import communicates
+from ..ir import Computation, Instruction, Module
+from ..ir.asynchrony import result_shape, runs_synchronously
+from ..ir.groups import Groups, device_groups, device_pairs, written_pairs
+from ..ir.opcodes import has_side_effect, is_collective, is_done, is_start
+from ..passes.base import Timings
+from .constraints import Constraints
+
+_CONTROL_FLOW = ("while", "conditional", "call")
+
+
+class Kind(Enum):
+    VIEW = auto()  # takes no time and no room: a tuple, or an op that is fused into its users
+    WORK = auto()  # occupies the compute stream
+    START = auto()  # hands a transfer to its stream
+    DONE = auto()
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    op: Instruction
+    index: int  # in the order that the computation came in
+    kind: Kind = Kind.VIEW
+    time_s: float = 0.0  # a done has that of its transfer if the start is out of sight
+    stream: Hashable = None
+    size_bytes: int = 0  # of its result
+    predecessors: list[Node] = field(default_factory=list)
+    successors: list[Node] = field(default_factory=list)
+    reads: list[Node] = field(default_factory=list)  # values needed until it has run
+    holds: list[Node] = field(default_factory=list)  # values needed as long as its own is
+    awaits: list[Node] = field(default_factory=list)  # a done's start; for a recv, its send too
+    done: Node | None = None
+    depth_s: float = 0.0  # the longest path that ends with it
+    height_s: float = 0.0  # the longest path that begins with it
+
+    @property
+    def is_prefetch(self) -> bool:
+        """Whether starting early costs memory: the result outgrows the operands."""
+        op = self.op
+        return op.opcode != "recv" and result_shape(op).size_bytes > _operand_bytes(op)
+
+
+def _operand_bytes(op: Instruction) -> int:
+    return sum(operand.shape.size_bytes for operand in op.operands)
+
+
+@dataclass(frozen=True)
+class Graph:
+    computation: Computation
+    nodes: list[Node]
+    root: Node
+
+    def instructions(self, order: Iterable[Node]) -> list[Instruction]:
+        """`order`, with the parameters first and each view just before its first user."""
+        parameters = (node for node in self.nodes if node.op.opcode == "parameter")
+        return [node.op for node in depth_first([*parameters, *order, *self.nodes])]
+
+
+def depth_first(targets: Iterable[Node]) -> list[Node]:
+    """Each target after all that it still needs, the longest chain of those first."""
+    placed: dict[Node, None] = {}
+    for target in targets:
+        stack = [(target, iter(target.predecessors))]
+        while stack:
+            node, remaining = stack[-1]
+            for predecessor in remaining:
+                if predecessor not in placed:
+                    stack.append((predecessor, iter(predecessor.predecessors)))
+                    break
+            else:
+                placed[node] = None
+                stack.pop()
+    return list(placed)
+
+
+@lru_cache(maxsize=128)
+def _links(groups: Groups) -> int:
+    """Equal for the same devices, however their groups are spelled."""
+    return hash((groups.ids.tobytes(), groups.sizes.tobytes()))
+
+
+class GraphBuilder:
+    def __init__(self, module: Module, timings: Timings) -> None:
+        self._module = module
+        self._timings = timings
+        self._constraints = Constraints(module)
+        self._flow = ValueFlow(module)
+
+    def build(self, computation: Computation) -> Graph:
+        nodes = {op: Node(op, index) for index, op in enumerate(computation.instructions)}
+        for op, node in nodes.items():
+            node.predecessors = [nodes[p] for p in op.predecessors]
+            self._describe(node, [nodes[operand] for operand in dict.fromkeys(op.operands)])
+        for earlier, later in self._constraints.edges(computation):
+            nodes[later].predecessors.append(nodes[earlier])
+        graph = Graph(computation, list(nodes.values()), nodes[computation.root])
+        _pin_on_chip_copies(graph.nodes)
+        _pair_recvs_with_sends(graph.nodes)
+        _measure_paths(graph.nodes)
+        _discount_results(graph.root)
+        return graph
+
+    def _describe(self, node: Node, operands: list[Node]) -> None:
+        op = node.op
+        if is_done(op.opcode) and self._describe_done(node, operands[0]):
+            return
+        if is_collective(op.opcode) or is_start(op.opcode):
+            node.time_s, node.stream = self._timings.transfer_s(op), self._stream(op)
+            is_async = is_start(op.opcode) and not runs_synchronously(op)
+            node.kind = Kind.START if is_async else Kind.WORK
+        else:
+            node.time_s = self._timings.compute_s(op)
+            acts = op.opcode in _CONTROL_FLOW or is_done(op.opcode)
+            if node.time_s or acts or has_side_effect(op):
+                node.kind = Kind.WORK
+        if node.kind is Kind.VIEW or op.opcode == "while" or is_done(op.opcode):
+            node.holds = operands
+            return
+        node.size_bytes = 0 if op.opcode == "send" else result_shape(op).size_bytes
+        if node.kind is Kind.START:
+            node.holds = operands  # until its done turns up
+        else:
+            node.reads = operands
+
+    def _describe_done(self, node: Node, started: Node) -> bool:
+        """False if it ends no transfer."""
+        if started.kind is Kind.START:
+            node.awaits, node.stream, started.done = [started], started.stream, node
+            node.reads, started.holds = started.holds, []
+        else:
+            origins = (op for op, _ in self._flow.origins(started.op) if is_start(op.opcode))
+            start = next(origins, None)
+            if start is None or start is started.op:
+                return False
+            node.time_s, node.stream = self._timings.transfer_s(start), self._stream(start)
+        node.kind, node.holds = Kind.DONE, [started]
+        return True
+
+    def _stream(self, op: Instruction) -> Hashable:
+        """Transfers that queue, or else compete for the same links, share one."""
+        if op.opcode == "recv":
+            return "recv"
+        if stream := self._timings.stream(op):
+            return stream
+        if not communicates(op):
+            return "other"
+        in_pairs = op.opcode == "send" or written_pairs(op)
+        return _links((device_pairs if in_pairs else device_groups)(op, self._module))
+
+
+def _pin_on_chip_copies(nodes: list[Node]) -> None:
+    """A TPU's compiler has fitted its prefetches into a small memory. They start no sooner."""
+    last_work = None
+    for node in nodes:
+        if node.kind is Kind.WORK:
+            last_work = node
+        elif node.stream == "copy" and last_work and "S(" in result_shape(node.op).layout:
+            node.predecessors += [last_work] if node.kind is Kind.START else []
+
+
+def _pair_recvs_with_sends(nodes: list[Node]) -> None:
+    """What a device receives, its neighbour sends at the same place in the same schedule."""
+    last_send: dict[Groups | None, Node] = {}
+    for node in nodes:
+        if node.op.opcode == "send" and node.kind is Kind.START:
+            last_send[written_pairs(node.op)] = node
+        elif node.op.opcode == "recv-done" and node.awaits:
+            send = last_send.get(written_pairs(node.awaits[0].op))
+            node.awaits += [send] if send else []
+
+
+def _measure_paths(nodes: list[Node]) -> None:
+    for node in nodes:
+        if len(node.predecessors) > 1:
+            node.predecessors = sorted(dict.fromkeys(node.predecessors), key=lambda p: -p.depth_s)
+        node.depth_s = node.time_s + (node.predecessors[0].depth_s if node.predecessors else 0.0)
+        for predecessor in node.predecessors:
+            predecessor.successors.append(node)
+    for node in reversed(nodes):
+        node.height_s = node.time_s + max((s.height_s for s in node.successors), default=0.0)
+
+
+def _discount_results(root: Node) -> None:
+    """A computation's results have their room throughout, whenever they are made."""
+    pending, seen = [root], {root}
+    for node in pending:
+        node.size_bytes = 0
+        if node.kind is Kind.DONE or node.op.opcode in ("tuple", "bitcast", "reshape", "copy"):
+            fresh = [held for held in node.holds if held not in seen]
+            seen.update(fresh)
+            pending += fresh

@@ -1,0 +1,239 @@
+"""Plays a computation forwards on one compute stream and its transfer streams.
+
+Nodes take their turn in a given order. Two things run ahead of their turn, while memory allows:
+a transfer whose stream would otherwise fall idle, and work that fills the wait for a done.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+
+from .graph import Graph, Kind, Node
+from .orders import first_users
+from .pressure import Pressure
+from .transfers import MARGIN, Transfer, plan_transfers
+
+_FILLERS_TRIED = 16
+
+
+@dataclass(frozen=True)
+class Tactics:
+    # Work may run early to feed a transfer if it takes at most this share of the transfer's time.
+    feeder_share: float
+    # Work off the critical path may fill a wait if it takes at most this many times as long.
+    filler_ratio: float
+
+
+@dataclass(frozen=True)
+class Limits:
+    budget_bytes: float
+    scratch_bytes: Mapping[Node, float]  # what the callees of control flow need
+    max_in_flight: float  # per stream
+
+
+@dataclass(frozen=True)
+class Schedule:
+    order: list[Node]
+    time_s: float  # estimated, as is the peak
+    peak_bytes: float
+
+
+_Queue = list[tuple[float, int, Transfer]]  # a heap, by the time of need
+
+
+@dataclass
+class _Stream:
+    free_s: float = 0.0
+    prefetches: _Queue = field(default_factory=list)
+    others: _Queue = field(default_factory=list)
+    open_dones: dict[Node, None] = field(default_factory=dict)  # oldest first
+
+
+def schedule(graph: Graph, order: list[Node], tactics: Tactics, limits: Limits) -> Schedule:
+    run = _Run(graph, order, tactics, limits)
+    time_s = run.play()
+    pressure = Pressure(graph, run.placed, limits.scratch_bytes)
+    peak_bytes = pressure.peak_bytes
+    if limits.max_in_flight < float("inf"):
+        return Schedule(run.placed, time_s, peak_bytes)
+    return Schedule(_sink_dones(graph, run.placed, pressure), time_s, peak_bytes)
+
+
+def _sink_dones(graph: Graph, order: list[Node], pressure: Pressure) -> list[Node]:
+    """Estimates err, so each done moves on to its first user where that leaves the peak alone."""
+    first_user = first_users(graph, pressure.place, len(order))
+    peak_bytes = pressure.peak_bytes
+    places = list(map(float, range(len(order))))
+    for place, node in enumerate(order):
+        if node.kind is Kind.DONE and first_user[node.index] > place + 1:
+            passed = pressure.live_bytes[place + 1 : first_user[node.index]]
+            kept_bytes = sum(value.op.shape.size_bytes for value in node.reads)
+            if passed.max() + kept_bytes <= peak_bytes:
+                passed += kept_bytes
+                places[place] = first_user[node.index] - 0.5
+    return sorted(order, key=lambda node: places[pressure.place[node.index]])
+
+
+class _Run:
+    def __init__(self, graph: Graph, order: list[Node], tactics: Tactics, limits: Limits) -> None:
+        self.placed: list[Node] = []
+        self._order = order
+        self._tactics = tactics
+        self._limits = limits
+        self._pressure = Pressure(graph, order, limits.scratch_bytes)
+        self._place = self._pressure.place
+        self._turn = 0  # the first place whose node has not run
+        self._now_s = 0.0
+        self._progress_s = 0.0  # how far along the order the compute has come
+        self._fed_early: set[Node] = set()
+        self._has_run = [False] * len(graph.nodes)
+        self._missing = [len(node.predecessors) for node in graph.nodes]
+        self._arrival_s: dict[Node, float] = {}
+        self._streams: dict[Hashable, _Stream] = defaultdict(_Stream)
+        self._fillers: list[int] = []  # a heap of places
+        self._in_flight: list[tuple[float, int]] = []  # a heap of dones' safe times and places
+        self._waiting: dict[Node, list[Transfer]] = defaultdict(list)
+        self._missing_inputs: dict[Transfer, int] = {}
+        for transfer in plan_transfers(graph, order, self._place, tactics.feeder_share):
+            self._missing_inputs[transfer] = len(transfer.inputs)
+            for node in transfer.inputs:
+                self._waiting[node].append(transfer)
+            if not transfer.inputs:
+                self._enqueue(transfer)
+        self._release([node for node in graph.nodes if not node.predecessors])
+
+    def play(self) -> float:
+        while self._turn < len(self._order):
+            node = self._order[self._turn]
+            if self._has_run[node.index]:
+                self._progress_s += node.time_s if node in self._fed_early else 0.0
+                self._turn += 1
+            else:
+                self._step(node)
+        return max([self._now_s, *(stream.free_s for stream in self._streams.values())])
+
+    def _step(self, node: Node) -> None:
+        if node.kind is Kind.START:
+            node = self._done_to_make_room(node) or node
+        elif node.kind is Kind.DONE and self._safe_s(node) > self._now_s:
+            node = self._find_filler(node) or node
+        if node.kind is Kind.START or not self._issue_transfer(self._blocks_s(node)):
+            self._run(node)
+
+    def _blocks_s(self, node: Node) -> float:
+        return max(self._end_s(node) - self._now_s, 0.0) if node.kind is Kind.DONE else node.time_s
+
+    def _end_s(self, done: Node) -> float:
+        return max(self._arrival_s.get(node, 0.0) for node in done.awaits or [done])
+
+    def _safe_s(self, done: Node) -> float:
+        return self._end_s(done) + MARGIN * (done.awaits or [done])[0].time_s
+
+    def _is_full(self, stream: _Stream) -> bool:
+        return len(stream.open_dones) >= self._limits.max_in_flight
+
+    def _done_to_make_room(self, start: Node) -> Node | None:
+        stream = self._streams[start.stream]
+        if not self._is_full(stream):
+            return None
+        return next((done for done in stream.open_dones if not self._missing[done.index]), None)
+
+    def _fits(self, nodes: list[Node]) -> bool:
+        return self._pressure.fits(nodes, self._turn, self._limits.budget_bytes)
+
+    def _find_filler(self, done: Node) -> Node | None:
+        """The first ready node that fits in memory and does not hold up more urgent work."""
+        while self._in_flight and self._in_flight[0][0] <= self._now_s:
+            heappush(self._fillers, heappop(self._in_flight)[1])
+        longest_s = self._tactics.filler_ratio * (self._safe_s(done) - self._now_s)
+        tried: list[int] = []
+        found = None
+        while self._fillers and len(tried) < _FILLERS_TRIED and not found:
+            node = self._order[heappop(self._fillers)]
+            if not self._has_run[node.index]:
+                tried.append(self._place[node.index])
+                is_welcome = self._blocks_s(node) <= longest_s or node.height_s >= done.height_s
+                found = node if is_welcome and self._fits([node]) else None
+        for place in tried:
+            heappush(self._fillers, place)
+        return found
+
+    def _issue_transfer(self, horizon_s: float) -> bool:
+        """Start a transfer that should not wait until `horizon_s` from now, if there is one."""
+        for stream in self._streams.values():
+            if not (stream.prefetches or stream.others) or self._is_full(stream):
+                continue
+            for transfer in self._heads(stream):
+                nodes = [node for node in transfer.nodes if not self._has_run[node.index]]
+                delay_s = horizon_s + sum(node.time_s for node in nodes[:-1])
+                if (
+                    stream.free_s <= self._now_s + delay_s
+                    and transfer.begin_s <= self._progress_s + delay_s
+                    and self._fits(nodes)
+                ):
+                    self._fed_early.update(nodes[:-1])
+                    for node in nodes:
+                        self._run(node)
+                    return True
+        return False
+
+    def _heads(self, stream: _Stream) -> list[Transfer]:
+        for queue in (stream.prefetches, stream.others):
+            while queue and self._has_run[queue[0][2].start.index]:
+                heappop(queue)
+        return [entry[2] for entry in sorted([*stream.prefetches[:1], *stream.others[:1]])]
+
+    def _enqueue(self, transfer: Transfer) -> None:
+        start = transfer.start
+        stream = self._streams[start.stream]
+        queue = stream.prefetches if start.is_prefetch else stream.others
+        heappush(queue, (transfer.needed_s, self._place[start.index], transfer))
+
+    def _occupy(self, node: Node) -> float:
+        """Queue its transfer, and say when that ends. A recv leaves the links to its send."""
+        if node.stream == "recv":
+            return self._now_s + node.time_s
+        stream = self._streams[node.stream]
+        stream.free_s = max(stream.free_s, self._now_s) + node.time_s
+        return stream.free_s
+
+    def _run(self, node: Node) -> None:
+        if node.kind is Kind.START:
+            self._arrival_s[node] = self._occupy(node)
+            if node.done:
+                self._streams[node.stream].open_dones[node.done] = None
+        elif node.kind is Kind.DONE:
+            self._now_s = max(self._now_s, self._end_s(node))
+            self._streams[node.stream].open_dones.pop(node, None)
+        else:
+            self._now_s = self._now_s + node.time_s if node.stream is None else self._occupy(node)
+            self._progress_s += 0.0 if node in self._fed_early else node.time_s
+        self.placed.append(node)
+        self._release(self._finish(node))
+
+    def _finish(self, node: Node) -> list[Node]:
+        """The nodes that it makes ready."""
+        self._has_run[node.index] = True
+        self._pressure.run(node, self._turn)
+        for transfer in self._waiting.get(node, ()):
+            self._missing_inputs[transfer] -= 1
+            if not self._missing_inputs[transfer]:
+                self._enqueue(transfer)
+        ready = []
+        for successor in node.successors:
+            self._missing[successor.index] -= 1
+            if not self._missing[successor.index]:
+                ready.append(successor)
+        return ready
+
+    def _release(self, ready: list[Node]) -> None:
+        for node in ready:
+            if node.kind is Kind.VIEW:
+                ready += self._finish(node)
+            elif node.kind is Kind.WORK:
+                heappush(self._fillers, self._place[node.index])
+            elif node.kind is Kind.DONE:
+                if not node.awaits:
+                    self._arrival_s[node] = self._occupy(node)
+                heappush(self._in_flight, (self._safe_s(node), self._place[node.index]))
