@@ -14,7 +14,6 @@ from ..common.schema import (
     Factor,
     FlopsPerSecond,
     Fraction,
-    Hertz,
     Seconds,
     SizeBytes,
     Strict,
@@ -67,9 +66,11 @@ class Device(Strict):
     on_chip_bytes_per_s: BytesPerSecond | None = Field(None, alias="on_chip_bandwidth")
     host_bytes_per_s: BytesPerSecond | None = Field(None, alias="host_bandwidth")
     launch_time_s: Seconds = Field(0.0, alias="launch_time")
+    staging_cost: Factor | None = None
+    indexing_cost: Factor | None = None
+    scatter_cost: Factor | None = None
     cores: Count | None = None
     mxu_size: Count | None = None
-    clock_hz: Hertz | None = Field(None, alias="clock")
     matmul: MatmulModel = Field(default_factory=lambda: MatmulModel.model_construct())
     attention_efficiency: Fraction = 1.0
     compute_slowdown: Slowdown = 1.0

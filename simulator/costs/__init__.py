@@ -1,44 +1,77 @@
 """What each instruction costs on one device. docs/compute-model.md gives the formulas."""
 
-from ...compiler.ir import Instruction, Module
+from collections import Counter
+from collections.abc import Callable
+from functools import cache, partial
+
+from ...compiler.ir import Computation, Instruction, Module, opcodes
 from ...topologies.device import Device
-from .dataflow import is_compiled
+from .dataflow import inlined_callees, is_compiled
 from .kernels import work_of
-from .operations import arithmetic
+from .operations import FLOP_OPCODES, FREE_OPCODES, MOVING_OPCODES
 from .timing import cost_of
-from .virtual_fusion import fused_graphs, kernels_of
+from .virtual_fusion import fused_graphs
+from .virtual_kernels import kernels_of
 from .work import FREE, OpCost, Work
 
 __all__ = ["OpCost", "price_module"]
+
+_NO_FLOPS = FREE_OPCODES | MOVING_OPCODES | opcodes.TRANSCENDENTAL
 
 
 def price_module(module: Module, device: Device) -> dict[Instruction, OpCost]:
     """For every instruction that runs on its own, outside fusion bodies and reducers.
 
     Control flow, collectives, send, recv and dones take no time here: the engine runs them.
+    In an unfused program, the time of a kernel falls to the instructions whose results it stores.
     """
     computations = module.computations(fused=False)
-    known: dict[Work, OpCost] = {}
-
-    def price(work: Work) -> OpCost:
-        if work not in known:
-            known[work] = cost_of(work, device)
-        return known[work]
-
+    price = cache(partial(cost_of, device=device))
     if is_compiled(module, computations):
         return {i: price(work_of(i)) for c in computations for i in c.instructions}
-    costs = {
-        i: OpCost(0.0, arithmetic(i).flops, 0.0, FREE) for c in computations for i in c.instructions
-    }
+    return _price_unfused(computations, device, price)
+
+
+def _price_unfused(
+    computations: list[Computation], device: Device, price: Callable[[Work], OpCost]
+) -> dict[Instruction, OpCost]:
+    fused_away = cache(lambda flops: OpCost(0.0, flops, 0.0, FREE))
+    costs = {i: fused_away(_flops(i)) for c in computations for i in c.instructions}
+    callers = _caller_counts(computations)
     for graph in fused_graphs(computations, device):
-        for work, members in kernels_of(graph):
+        for work, shares in kernels_of(graph, device.kind):
             cost = price(work)
-            for i, share in members:
-                costs[i] = OpCost(
-                    cost.time_s * share,
-                    costs[i].flops or cost.flops,
-                    cost.bytes_accessed,
+            if cost.op_class == FREE:
+                continue
+            for instruction, share in shares.items():
+                share /= callers.get(instruction, 1)
+                known = costs[instruction]
+                costs[instruction] = OpCost(
+                    known.time_s + cost.time_s * share,
+                    known.flops,
+                    known.bytes_accessed + cost.bytes_accessed * share,
                     cost.op_class,
                     cost.priced,
                 )
     return costs
+
+
+def _flops(instruction: Instruction) -> float:
+    if instruction.opcode in _NO_FLOPS:
+        return 0
+    if instruction.opcode in FLOP_OPCODES:
+        return instruction.shape.element_count
+    return work_of(instruction).flops
+
+
+def _caller_counts(computations: list[Computation]) -> dict[Instruction, int]:
+    """An instruction that is inlined in several places gets the mean of its prices there."""
+    inlined = inlined_callees(computations)
+    if not inlined:
+        return {}
+    counts: Counter[Computation] = Counter()
+    for computation in reversed(computations):
+        for instruction in computation.instructions:
+            if instruction.opcode == "call" and instruction.callee("to_apply") in inlined:
+                counts[instruction.callee("to_apply")] += counts[computation] or 1
+    return {i: count for c, count in counts.items() if count > 1 for i in c.instructions}

@@ -6,64 +6,80 @@ Calls are inlined; tuples, copies and reshapes are looked through; repeated work
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
-from enum import IntEnum
+from collections.abc import Hashable, Iterable
+from itertools import pairwise
 
-from ...compiler.ir import Computation, Instruction, Module, Shape, opcodes
+from ...compiler.ir import Computation, Instruction, Module, opcodes
+from ...compiler.ir.attributes import ints
 from .library import VIEW_TARGETS, target_of
-from .operations import DOT_OPCODES, FLOP_OPCODES, MOVING_OPCODES
+from .operations import DOT_OPCODES, MOVING_OPCODES
 
 # A callee with several callers is inlined up to this many instructions, which bounds the graph.
 _MAX_SHARED_CALLEE = 400
 
+# Roles. They are plain integers because every node is asked for its own several times.
+LOOP = 0  # can be computed inside the kernel of any user
+ROOT = 1  # can take loop ops into its kernel, but must store its result
+LIBRARY = 2  # reads and writes memory only
+EFFECT = 3  # likewise, and runs even if nothing uses it
+GIVEN = 4  # in memory at no cost
 
-class Role(IntEnum):
-    LOOP = 0  # can be computed inside the kernel of any user
-    ROOT = 1  # can take loop ops into its kernel, but must store its result
-    LIBRARY = 2  # reads and writes memory only
-    EFFECT = 3  # likewise, and runs even if nothing uses it
-    GIVEN = 4  # in memory at no cost
+VIEW_OPCODES = frozenset({"bitcast", "bitcast-convert", "copy", "domain", "reshape"})
+PRODUCT_OPCODES = DOT_OPCODES | {"convolution"}
+_ROLES = {
+    **dict.fromkeys(opcodes.ELEMENTWISE | MOVING_OPCODES | {"gather", "map"}, LOOP),
+    **dict.fromkeys(("dynamic-update-slice", "reduce", "reduce-window", "scatter"), ROOT),
+    **dict.fromkeys(PRODUCT_OPCODES | {"fft", "select-and-scatter"}, LIBRARY),
+    **dict.fromkeys(("rng-bit-generator", "sort", "topk"), LIBRARY),
+    **dict.fromkeys(("constant", "get-tuple-element", "partition-id", "replica-id"), GIVEN),
+}
+_PLAIN_OPCODES = opcodes.ELEMENTWISE - {"compare", "reduce-precision"}
+_PLUMBING = frozenset(
+    {"call", "custom-call", "get-tuple-element", "parameter", "transpose", "tuple"}
+)
 
 
 class Node:
-    """One array, or the several results of one op. Fusion fills in the later fields."""
+    """One array, or the several results of one op. Fusion fills in the fields after `operands`."""
 
     __slots__ = (
         "inputs",
         "instruction",
+        "is_read_whole",
         "kernels",
         "operands",
         "role",
-        "shape",
         "stage",
         "stored",
         "uses",
     )
 
-    def __init__(self, instruction: Instruction, role: Role, operands: list[Node]) -> None:
+    def __init__(self, instruction: Instruction, role: int, operands: list[Node]) -> None:
         self.instruction = instruction
-        self.shape: Shape = instruction.shape
         self.role = role
         self.operands = operands
         self.uses = 0
-        self.stored = role is not Role.LOOP
-        self.stage = 0
-        self.inputs: frozenset[Node] = _NONE
-        self.kernels: frozenset[Node] = _NONE
+        self.stored = role != LOOP
+        self.is_read_whole = False  # by a library, a collective or the caller
+        self.stage = 0  # the most kernels on a path to it that nothing can be fused across
+        self.inputs: frozenset[Node] = NO_NODES  # the stored arrays that it is computed from
+        self.kernels: frozenset[Node] | set[Node] = NO_NODES  # that compute or read it
 
 
-_NONE: frozenset[Node] = frozenset()
-Value = Node | tuple["Value", ...]
+NO_NODES: frozenset[Node] = frozenset()
+Value = Node | list["Value"]
 
-VIEW_OPCODES = frozenset({"bitcast", "bitcast-convert", "copy", "domain", "reshape"})
-_ROLES = {
-    **dict.fromkeys(opcodes.ELEMENTWISE | MOVING_OPCODES | {"gather", "map"}, Role.LOOP),
-    **dict.fromkeys(("dynamic-update-slice", "reduce", "reduce-window", "scatter"), Role.ROOT),
-    **dict.fromkeys(DOT_OPCODES | {"convolution", "fft", "select-and-scatter"}, Role.LIBRARY),
-    **dict.fromkeys(("rng-bit-generator", "sort", "topk"), Role.LIBRARY),
-    **dict.fromkeys(("constant", "parameter", "partition-id", "replica-id"), Role.GIVEN),
-}
-_PLAIN_OPCODES = (FLOP_OPCODES | opcodes.TRANSCENDENTAL) - {"compare", "reduce-precision"}
+
+def is_compiled(module: Module, computations: list[Computation]) -> bool:
+    """Whether a back end has already chosen the program's kernels."""
+    if "T(" in module.entry.root.shape.text:
+        return True
+    return any(
+        i.opcode == "fusion"
+        or (i.opcode == "custom-call" and target_of(i).startswith(("__cublas", "__cudnn$conv")))
+        for computation in computations
+        for i in computation.instructions
+    )
 
 
 def inlined_callees(computations: list[Computation]) -> set[Computation]:
@@ -103,27 +119,38 @@ class Dataflow:
                 values[instruction] = values[instruction.operands[0]]
                 continue
             operands = [values[operand] for operand in instruction.operands]
-            value: Value
-            if opcode == "tuple":
-                value = tuple(operands)
-            elif opcode == "get-tuple-element" and isinstance(operands[0], tuple):
-                value = operands[0][int(instruction.attrs["index"])]
-            elif opcode == "parameter" and arguments is not None:
-                value = arguments[int(instruction.literal)]
-            elif opcode == "call" and instruction.callee("to_apply") in self._inlined:
-                value = self._walk(instruction.callee("to_apply"), operands)
-            elif opcode == "custom-call" and operands and target_of(instruction) in VIEW_TARGETS:
-                value = operands[0]
-            else:
-                value = self._node(instruction, operands)
-            values[instruction] = value
+            value = None
+            if opcode in _PLUMBING:
+                value = self._look_through(instruction, operands, arguments)
+            values[instruction] = self._node(instruction, operands) if value is None else value
         return values[computation.root]
+
+    def _look_through(
+        self, instruction: Instruction, operands: list[Value], arguments: list[Value] | None
+    ) -> Value | None:
+        match instruction.opcode, operands:
+            case "tuple", _:
+                return operands
+            case "get-tuple-element", [list(elements)]:
+                return elements[int(instruction.attrs["index"])]
+            case "parameter", _ if arguments is not None:
+                return arguments[int(instruction.literal)]
+            case "call", _ if instruction.callee("to_apply") in self._inlined:
+                return self._walk(instruction.callee("to_apply"), operands)
+            case "custom-call", [operand] if target_of(instruction) in VIEW_TARGETS:
+                return operand
+            # A dot can write its result in either order.
+            case "transpose", [Node() as operand] if _moved_blocks(instruction) <= (
+                2 if operand.instruction.opcode == "dot" else 0
+            ):
+                return operand
+        return None
 
     def _node(self, instruction: Instruction, values: list[Value]) -> Node:
         opcode = instruction.opcode
-        role = _ROLES.get(opcode, Role.GIVEN if opcode == "get-tuple-element" else Role.EFFECT)
+        role = _ROLES.get(opcode, EFFECT)
         operands = _flatten(values)
-        known = self._known if role is not Role.EFFECT and opcode != "parameter" else None
+        known = self._known if role != EFFECT else None
         if known is not None:
             if opcode in _PLAIN_OPCODES:
                 key: Hashable = (opcode, instruction.shape.dtype, *operands)
@@ -132,6 +159,8 @@ class Dataflow:
             if node := known.get(key):
                 self.repeats[instruction] = node.instruction
                 return node
+        if opcode == "dot":
+            operands = [_before_swap(operand) for operand in operands]
         node = Node(instruction, role, operands)
         self.nodes.append(node)
         if known is not None:
@@ -139,11 +168,29 @@ class Dataflow:
         return node
 
 
+def _moved_blocks(transpose: Instruction) -> int:
+    """Into how many runs of adjacent dimensions it cuts those that move. A matrix's has two."""
+    dims = transpose.operands[0].shape.dims
+    order = [axis for axis in ints(transpose, "dimensions") if dims[axis] > 1]
+    ranks = [sorted(order).index(axis) for axis in order]
+    moved = next((ranks[place:] for place, rank in enumerate(ranks) if place != rank), [])
+    return bool(moved) + sum(second != first + 1 for first, second in pairwise(moved))
+
+
+def _before_swap(operand: Node) -> Node:
+    """A dot can read a matrix in either order."""
+    is_swap = operand.instruction.opcode == "transpose" and _moved_blocks(operand.instruction) == 2
+    return operand.operands[0] if is_swap else operand
+
+
 def _details(instruction: Instruction) -> list[Hashable]:
     """All that tells two ops on the same arrays apart."""
     details: list[Hashable] = [instruction.shape.text, instruction.literal]
-    details += [operand.shape.dims for operand in instruction.operands]
-    details += [item for item in instruction.attrs.items() if item[0] != "metadata"]
+    for operand in instruction.operands:
+        details.append(operand.shape.text)
+    for item in instruction.attrs.items():
+        if item[0] != "metadata":
+            details.append(item)
     if instruction.called:
         for callee in instruction.callees:
             is_simple = callee.root.opcode in _PLAIN_OPCODES and len(callee.instructions) == 3
@@ -153,22 +200,11 @@ def _details(instruction: Instruction) -> list[Hashable]:
     return details
 
 
-def _flatten(values: list[Value]) -> list[Node]:
+def _flatten(values: Iterable[Value]) -> list[Node]:
     nodes: list[Node] = []
     for value in values:
         if isinstance(value, Node):
             nodes.append(value)
         else:
-            nodes += _flatten(list(value))
+            nodes += _flatten(value)
     return nodes
-
-
-def is_compiled(module: Module, computations: list[Computation]) -> bool:
-    """Whether a back end has already chosen the program's kernels."""
-    if "T(" in module.entry.root.shape.text:
-        return True
-    return any(
-        i.opcode == "fusion" or (i.opcode == "custom-call" and target_of(i).startswith("__cu"))
-        for computation in computations
-        for i in computation.instructions
-    )

@@ -1,6 +1,5 @@
 """The work of one instruction as it stands: a fusion is one kernel, and so is any other op."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...compiler.ir import Computation, Instruction, Shape, opcodes
@@ -11,13 +10,12 @@ from .operations import FLOP_OPCODES, FREE_OPCODES, SLICING_OPCODES, arithmetic
 from .work import (
     DATA_MOVEMENT,
     ELEMENTWISE,
+    FALLBACK,
     FREE,
     HOST_TRANSFER,
     NO_WORK,
-    OTHER,
-    PRECEDENCE,
-    Matmul,
     Work,
+    combined,
 )
 
 # The engine runs these itself.
@@ -25,6 +23,7 @@ CONTROL_OPCODES = frozenset({"while", "conditional", "call", "call-start", "asyn
 UPDATING_OPCODES = frozenset({"dynamic-update-slice", "scatter"})
 _PARTIAL_OPCODES = SLICING_OPCODES | UPDATING_OPCODES
 _ALIASING_OPCODES = frozenset({"bitcast", "reshape", "copy"})  # inside a fusion
+_HANDING_ON = SLICING_OPCODES | {"bitcast", "custom-call", "get-tuple-element", "tuple"}
 _WORKSPACE_TYPES = ("s8", "u8")
 
 
@@ -48,7 +47,7 @@ def work_of(instruction: Instruction) -> Work:
         body = _body(instruction)
     except (LookupError, ValueError, TypeError, ArithmeticError, AttributeError):
         # The reader does not check a library's configuration, nor the rarer ops' attributes.
-        body = _Body(Work(OTHER, priced=False), {}, {})
+        body = _Body(FALLBACK, {}, {})
     return body.work if body.work.op_class == FREE else _with_traffic(instruction, body)
 
 
@@ -63,17 +62,12 @@ def _with_traffic(instruction: Instruction, body: _Body) -> Work:
         moved[space] += size_bytes * body.writes.get(index, 1)
     memory_bytes, on_chip_bytes, host_bytes = moved
     work = body.work
-    return Work(
-        HOST_TRANSFER if host_bytes and work.op_class == DATA_MOVEMENT else work.op_class,
-        work.flops,
-        memory_bytes + work.memory_bytes,
-        work.matmuls,
-        work.vector_flops,
-        work.transcendentals,
-        on_chip_bytes,
-        host_bytes + work.host_bytes,
-        work.launches,
-        work.priced,
+    is_transfer = host_bytes and work.op_class == DATA_MOVEMENT
+    return work._replace(
+        op_class=HOST_TRANSFER if is_transfer else work.op_class,
+        memory_bytes=max(memory_bytes, work.memory_bytes),
+        on_chip_bytes=on_chip_bytes,
+        host_bytes=max(host_bytes, work.host_bytes),
     )
 
 
@@ -131,23 +125,6 @@ def _fused_body(computation: Computation) -> _Body:
     return _Body(work, reads, writes)
 
 
-def combined(works: Iterable[Work]) -> Work:
-    """All of `works` in one kernel."""
-    op_classes, flops, memory, matmuls, vector, transcendentals, *_, priced = zip(
-        *works, strict=True
-    )
-    products: tuple[Matmul, ...] = tuple(matmul for some in matmuls for matmul in some)
-    return Work(
-        min(op_classes, key=PRECEDENCE.index),
-        sum(flops),
-        sum(memory),
-        products,
-        sum(vector),
-        sum(transcendentals),
-        priced=all(priced),
-    )
-
-
 def _shares(
     computation: Computation, parts: dict[Instruction, _Body]
 ) -> tuple[dict[int, float], dict[int, float]]:
@@ -200,6 +177,3 @@ def _communicated(computation: Computation) -> set[Instruction]:
         ):
             found.add(instruction)
     return found
-
-
-_HANDING_ON = SLICING_OPCODES | {"bitcast", "custom-call", "get-tuple-element", "tuple"}

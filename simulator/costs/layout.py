@@ -48,3 +48,19 @@ def _footprint(dtype: str, dims: tuple[int, ...], layout: str) -> tuple[int, Spa
 def minor_to_major(layout: str, rank: int) -> tuple[int, ...]:
     order = parse_ints(layout.partition(":")[0])
     return order if sorted(order) == list(range(rank)) else tuple(reversed(range(rank)))
+
+
+def splits_tiles(array: Shape, part: Shape) -> bool:
+    """Whether a block of the size of `part` shares the tiles of `array` with its neighbours."""
+    tile = _TILE.search(array.layout)
+    steps = reversed(parse_ints(tile[1])) if tile else ()
+    return any(
+        part.dims[axis] < min(step, array.dims[axis])
+        for axis, step in zip(minor_to_major(array.layout, array.rank), steps, strict=False)
+    )
+
+
+def minor_axis(array: Shape) -> int | None:
+    """The dimension along which neighbours in memory lie."""
+    order = minor_to_major(array.layout, array.rank)
+    return next((axis for axis in order if array.dims[axis] > 1), None)

@@ -7,9 +7,11 @@ from ...compiler.ir import Computation, Instruction, opcodes
 from ...compiler.ir.asynchrony import result_shape
 from ...compiler.ir.attributes import ints, window
 from .contractions import convolution_product, dot_product
+from .layout import minor_axis, splits_tiles
 from .work import (
     DATA_MOVEMENT,
     ELEMENTWISE,
+    FALLBACK,
     FREE,
     GATHER_SCATTER,
     MATMUL,
@@ -37,6 +39,7 @@ FLOP_OPCODES = opcodes.ELEMENTWISE - opcodes.TRANSCENDENTAL
 
 _RANDOM_BITS_FLOPS = 25  # integer operations for each word of a counter-based generator
 _MOVE = Work(DATA_MOVEMENT)
+_TREE_WINDOW = 32  # compilers split a longer window, as of a cumulative sum, into a tree of these
 
 
 def arithmetic(instruction: Instruction) -> Work:
@@ -46,6 +49,8 @@ def arithmetic(instruction: Instruction) -> Work:
         return _vector(ELEMENTWISE, instruction.shape.element_count)
     if opcode in opcodes.TRANSCENDENTAL:
         return Work(ELEMENTWISE, transcendentals=instruction.shape.element_count)
+    if rule := _RULES.get(opcode):
+        return rule(instruction)
     if opcode in MOVING_OPCODES:
         return _MOVE
     if opcode in FREE_OPCODES:
@@ -53,8 +58,7 @@ def arithmetic(instruction: Instruction) -> Work:
     if opcodes.is_collective(opcode):
         is_sum = opcode.startswith("all-reduce")
         return Work(FREE, result_shape(instruction).element_count if is_sum else 0, launches=0)
-    rule = _RULES.get(opcode)
-    return rule(instruction) if rule else Work(OTHER, priced=False)
+    return FALLBACK
 
 
 def _vector(op_class: str, flops: float) -> Work:
@@ -85,15 +89,36 @@ def _convolution(op: Instruction) -> Work:
 
 
 def _reduce(op: Instruction) -> Work:
-    steps = op.operands[0].shape.element_count - _first_result_count(op)
-    return _applied(REDUCE, max(steps, 0), *op.callees)
+    count = op.operands[0].shape.element_count
+    work = _applied(REDUCE, max(count - _first_result_count(op), 0), *op.callees)
+    return work._replace(staged_elements=count)
 
 
 def _reduce_window(op: Instruction) -> Work:
     count, size = _first_result_count(op), _window_size(op)
+    if any(
+        d.size == size == d.pad_low + d.pad_high + 1 == 2 * length - 1 > 1
+        for d, length in zip(window(op), op.operands[0].shape.dims, strict=True)
+    ):
+        size = 2  # every window holds a whole row: a reduction and its broadcast
     work = _applied(REDUCE, count * (size - 1), *op.callees)
-    # Compilers turn a long window, as of a cumulative sum, into a tree of short ones.
-    return work._replace(vector_flops=work.flops * min(1, 32 / max(size, 1)))
+    return work._replace(vector_flops=work.flops * min(1, _TREE_WINDOW / max(size, 1)))
+
+
+def _rearrange(op: Instruction) -> Work:
+    """A copy or transpose is staged if it reads along one dimension and writes along another."""
+    source, written = op.operands[0].shape, minor_axis(op.shape)
+    if op.opcode == "transpose" and written is not None:
+        written = ints(op, "dimensions")[written]
+    if written == minor_axis(source):
+        return _MOVE
+    return Work(DATA_MOVEMENT, staged_elements=source.element_count)
+
+
+def _update_slice(op: Instruction) -> Work:
+    update = op.operands[1].shape
+    scattered = update.element_count if splits_tiles(op.shape, update) else 0
+    return Work(DATA_MOVEMENT, indexed_elements=update.element_count, scattered_elements=scattered)
 
 
 def _select_and_scatter(op: Instruction) -> Work:
@@ -103,7 +128,8 @@ def _select_and_scatter(op: Instruction) -> Work:
 
 
 def _scatter(op: Instruction) -> Work:
-    return _applied(GATHER_SCATTER, op.operands[-1].shape.element_count, *op.callees)
+    count = op.operands[-1].shape.element_count
+    return _applied(GATHER_SCATTER, count, *op.callees)._replace(scattered_elements=count)
 
 
 def _sort(op: Instruction) -> Work:
@@ -115,7 +141,7 @@ def _sort(op: Instruction) -> Work:
     return Work(SORT, count * _log2(count), vector_flops=steps * (1 + len(op.operands)))
 
 
-def _top_k(op: Instruction) -> Work:
+def top_k(op: Instruction) -> Work:
     k = op.shape.leaves[0].dims[-1]
     return _vector(SORT, op.operands[0].shape.element_count * (1 + _log2(k)))
 
@@ -140,12 +166,16 @@ _RULES: dict[str, Callable[[Instruction], Work]] = {
     **dict.fromkeys(("rng", "rng-bit-generator", "rng-get-and-update-state"), _random),
     "convolution": _convolution,
     "fft": _fft,
-    "gather": lambda op: Work(GATHER_SCATTER),
+    "concatenate": lambda op: Work(DATA_MOVEMENT, staged_elements=op.shape.element_count),
+    "copy": _rearrange,
+    "dynamic-update-slice": _update_slice,
+    "gather": lambda op: Work(GATHER_SCATTER, indexed_elements=op.shape.element_count),
+    "transpose": _rearrange,
     "map": lambda op: _applied(ELEMENTWISE, op.shape.element_count, *op.callees),
     "reduce": _reduce,
     "reduce-window": _reduce_window,
     "scatter": _scatter,
     "select-and-scatter": _select_and_scatter,
     "sort": _sort,
-    "topk": _top_k,
+    "topk": top_k,
 }

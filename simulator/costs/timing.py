@@ -3,7 +3,7 @@
 import math
 
 from ...topologies.device import Device
-from .work import ATTENTION, FREE, Matmul, OpCost, Work
+from .work import ATTENTION, CUSTOM_KERNEL, FREE, Matmul, OpCost, Work
 
 # Rows and columns of output that one GPU core works on at a time. The library picks the best.
 _TILES = ((128, 128), (128, 64), (64, 128), (64, 64), (16, 128), (128, 16), (16, 64), (64, 16))
@@ -30,7 +30,16 @@ def _time_s(work: Work, device: Device) -> float:
         memory_s = _memory_s(work, device, model.memory_efficiency)
         return work.launches * model.latency_s + _overlapped(compute_s, memory_s, model.overlap)
     memory_s = _memory_s(work, device, device.memory_efficiency)
-    return work.launches * device.launch_time_s + max(_vector_s(work, device), memory_s)
+    vector_s = _vector_s(work, device)
+    vector_rate = device.vector_flops_per_s or math.inf
+    if work.staged_elements and device.staging_cost:
+        # Threads that wait for one another no longer hide arithmetic behind memory traffic.
+        memory_s += vector_s + work.staged_elements * device.staging_cost / vector_rate
+    addressing = max(
+        work.indexed_elements * (device.indexing_cost or 0),
+        work.scattered_elements * (device.scatter_cost or 0),
+    )
+    return work.launches * device.launch_time_s + max(memory_s, vector_s, addressing / vector_rate)
 
 
 def _overlapped(first_s: float, second_s: float, overlap: float) -> float:
@@ -66,6 +75,8 @@ def _matrix_s(matmul: Matmul, op_class: str, device: Device) -> float:
     if op_class == ATTENTION:
         return matmul.flops / (peak * device.attention_efficiency)
     rate = peak * ((matmul.dtype == "tf32" and model.tf32_efficiency) or model.efficiency)
+    if op_class == CUSTOM_KERNEL:
+        return matmul.flops / rate
     if device.cores:
         return _tiled_s(matmul, rate, device.cores, device)
     if device.mxu_size:

@@ -1,91 +1,113 @@
-"""The kernels that XLA would make of an unfused program. The order of its text plays no part."""
+"""Which values of an unfused program XLA would store. The order of its text plays no part."""
 
 from collections.abc import Iterator
 
-from ...compiler.ir import Computation, Instruction
+from ...compiler.ir import Computation, Shape
 from ...topologies.device import Device
-from .dataflow import Dataflow, Node, Role, inlined_callees
-from .kernels import work_of
-from .work import ELEMENTWISE, Work
+from .contractions import dot_product
+from .dataflow import (
+    EFFECT,
+    LIBRARY,
+    LOOP,
+    NO_NODES,
+    PRODUCT_OPCODES,
+    ROOT,
+    Dataflow,
+    Node,
+    inlined_callees,
+)
 
-_MAX_INPUTS = 48  # of one kernel
-_MAX_COPIES = 16  # kernels that recompute one value
-
-# The instructions that store a kernel's results, each with its share of the work.
-Kernel = tuple[Work, list[tuple[Instruction, float]]]
+_MAX_INPUTS = 48  # arrays that one kernel reads
+_MAX_COPIES = 512  # kernels that recompute one value
+_WAITING = ("get-tuple-element", "opt-barrier", "-done")
 
 
 def fused_graphs(computations: list[Computation], device: Device) -> Iterator[Dataflow]:
-    """One graph for each computation that is not inlined, with its stored nodes chosen."""
+    """One graph for each computation that is not inlined, with its stored nodes chosen.
+
+    An ideal device fuses too, but runs every op that is written, repeated or dead.
+    """
     inlined = inlined_callees(computations)
     is_real = device.kind != "ideal"
     for computation in computations:
         if computation not in inlined:
             graph = Dataflow(computation, inlined, merge=is_real)
-            _count_uses(graph, keep_dead=not is_real)
+            _count_uses(graph, device.kind)
             _trace_inputs(graph.nodes)
             _choose_stored(graph.nodes)
             yield graph
 
 
-def _count_uses(graph: Dataflow, keep_dead: bool) -> None:
+def part_bytes(shape: Shape, count: int) -> float:
+    """A kernel that visits `count` positions touches no more than that many of an array."""
+    if shape.element_count <= count:
+        return shape.size_bytes
+    return shape.size_bytes * count / shape.element_count
+
+
+def _count_uses(graph: Dataflow, kind: str) -> None:
     """Drop dead code, and store what a library, a collective or the caller reads."""
     for result in graph.results:
         result.uses += 1
-        result.stored = True
+        result.stored = result.is_read_whole = True
     live = []
     for node in reversed(graph.nodes):
         if not node.uses:
-            if not keep_dead and node.role is not Role.EFFECT:
+            if kind != "ideal" and node.role != EFFECT:
                 continue
             node.stored = True
         live.append(node)
+        if node.role == LIBRARY and _takes_producers(node, kind):
+            node.role = ROOT
         for operand in node.operands:
             operand.uses += 1
-        if node.role >= Role.LIBRARY:
-            for operand in node.operands:
-                operand.stored = True
+            if node.role >= LIBRARY:
+                operand.stored = operand.is_read_whole = True
     graph.nodes = live[::-1]
 
 
-def _trace_inputs(nodes: list[Node]) -> None:
-    """Find the stored arrays that each value is computed from.
+def _takes_producers(node: Node, kind: str) -> bool:
+    """A TPU fuses into any product; a GPU into one with a vector, which becomes a reduction."""
+    if kind == "gpu" and node.instruction.opcode == "dot":
+        matmul = dot_product(node.instruction)
+        return min(matmul.m, matmul.n, matmul.k) == 1
+    return kind == "tpu" and node.instruction.opcode in PRODUCT_OPCODES
 
-    A value with several uses is stored where reading its inputs again would cost more.
-    """
+
+def _trace_inputs(nodes: list[Node]) -> None:
+    """Find the arrays that each value comes from, and cut chains that gather too many."""
     for node in nodes:
-        inputs = node.inputs
+        inputs = NO_NODES
         stage = 0
+        is_loop = node.role == LOOP
         for operand in node.operands:
-            after = operand.stage + (operand.role is not Role.LOOP and bool(operand.operands))
-            if after > stage:
-                stage = after
+            if operand.stage > stage:
+                stage = operand.stage
+            if not is_loop:
+                continue
             if not operand.stored:
                 more = operand.inputs
-            elif operand.shape.element_count > 1:
+            elif operand.instruction.shape.dims:
                 more = frozenset((operand,))
             else:
                 continue
             if more and more is not inputs:
                 inputs = inputs | more if inputs else more
-        node.inputs, node.stage = inputs, stage
-        if not node.stored and len(inputs) > 1:
+        node.inputs = inputs
+        if not is_loop and node.operands and not node.instruction.opcode.endswith(_WAITING):
+            stage += 1
+        node.stage = stage
+        if not node.stored and len(inputs) > 2:
             node.stored = len(inputs) > _MAX_INPUTS or (
-                node.uses > 1 and _read_bytes(node) > 3 * node.shape.size_bytes
+                node.uses > 1 and _is_worth_storing(node, 2)
             )
 
 
-def _read_bytes(node: Node) -> float:
-    count = node.shape.element_count
-    return sum(_part_bytes(source, count) for source in node.inputs)
-
-
-def _part_bytes(source: Node, count: int) -> float:
-    """A kernel that visits `count` positions reads no more than that many of an input."""
-    shape = source.shape
-    if shape.element_count <= count:
-        return shape.size_bytes
-    return shape.size_bytes * count / shape.element_count
+def _is_worth_storing(node: Node, copies: int) -> bool:
+    """Whether `copies` kernels move fewer bytes through memory than by each computing it."""
+    shape = node.instruction.shape
+    read_bytes = sum(part_bytes(n.instruction.shape, shape.element_count) for n in node.inputs)
+    return (copies - 1) * read_bytes > copies * shape.size_bytes or copies > _MAX_COPIES
 
 
 def _choose_stored(nodes: list[Node]) -> None:
@@ -93,39 +115,18 @@ def _choose_stored(nodes: list[Node]) -> None:
     for node in reversed(nodes):
         kernels = node.kernels
         if not node.stored and len(kernels) > 1 and node.inputs:
-            copies = len(kernels)
-            again_bytes = (copies - 1) * _read_bytes(node)
-            node.stored = again_bytes > copies * node.shape.size_bytes or copies > _MAX_COPIES
+            node.stored = _is_worth_storing(node, len(kernels))
         if node.stored:
-            if node.role >= Role.LIBRARY:
+            if node.role >= LIBRARY:
                 continue
             kernels = frozenset((node,))
+        elif isinstance(kernels, set):
+            kernels = frozenset(kernels)
         for operand in node.operands:
             known = operand.kernels
             if not known:
                 operand.kernels = kernels
-            elif known is not kernels and (operand.inputs or operand.shape.element_count > 1):
-                operand.kernels = known | kernels
-
-
-def kernels_of(graph: Dataflow) -> Iterator[Kernel]:
-    for node in graph.nodes:
-        if node.stored and node.role is not Role.GIVEN:
-            if node.role >= Role.LIBRARY:
-                yield work_of(node.instruction), [(node.instruction, 1.0)]
-                continue
-            i = node.instruction
-            count = node.shape.element_count
-            size: float = node.shape.size_bytes
-            if node.role is Role.ROOT:
-                count = max(
-                    o.shape.element_count
-                    for o in i.operands[i.opcode in ("scatter", "dynamic-update-slice") :]
-                )
-                size = _part_bytes(node, count)
-            yield (
-                Work(
-                    ELEMENTWISE, memory_bytes=size + sum(_part_bytes(s, count) for s in node.inputs)
-                ),
-                [(i, 1.0)],
-            )
+            elif isinstance(known, set):
+                known |= kernels
+            elif known is not kernels:
+                operand.kernels = {*known, *kernels}

@@ -1,5 +1,6 @@
 """What a kernel has to do, whatever device runs it, and what that costs on one."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ DATA_MOVEMENT = "data movement"
 GATHER_SCATTER = "gather/scatter"
 SORT = "sort"
 HOST_TRANSFER = "host transfer"
+CUSTOM_KERNEL = "custom kernel"
 OTHER = "other"
 
 # A kernel that does several kinds of work is named after the first of them here.
@@ -20,11 +22,13 @@ PRECEDENCE = (
     ATTENTION,
     CONVOLUTION,
     MATMUL,
+    CUSTOM_KERNEL,
     SORT,
     OTHER,
     GATHER_SCATTER,
     REDUCE,
     ELEMENTWISE,
+    HOST_TRANSFER,
     DATA_MOVEMENT,
     FREE,
 )
@@ -52,6 +56,9 @@ class Work(NamedTuple):
     matmuls: tuple[Matmul, ...] = ()
     vector_flops: float = 0.0
     transcendentals: float = 0.0
+    staged_elements: float = 0.0  # that threads exchange, to reduce, transpose or concatenate
+    indexed_elements: float = 0.0  # at addresses computed at run time
+    scattered_elements: float = 0.0  # written into the midst of others
     on_chip_bytes: float = 0.0
     host_bytes: float = 0.0
     launches: int = 1
@@ -59,6 +66,27 @@ class Work(NamedTuple):
 
 
 NO_WORK = Work(FREE, launches=0)
+FALLBACK = Work(OTHER, priced=False)  # one pass over its operands and results
+
+
+def combined(works: Iterable[Work]) -> Work:
+    """All of `works` in one kernel, which stages and addresses each position once."""
+    (classes, flops, memory, matmuls, vector, transcendentals, staged, indexed, scattered,
+     on_chip, host, _, priced) = zip(*works, strict=True)  # fmt: skip
+    return Work(
+        min(classes, key=PRECEDENCE.index),
+        sum(flops),
+        sum(memory),
+        tuple(matmul for some in matmuls for matmul in some),
+        sum(vector),
+        sum(transcendentals),
+        max(staged),
+        max(indexed),
+        sum(scattered),
+        sum(on_chip),
+        sum(host),
+        priced=all(priced),
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,4 +95,4 @@ class OpCost:
     flops: float
     bytes_accessed: float
     op_class: str
-    priced: bool = True  # False: a fallback price, from the bytes of operands and results alone
+    priced: bool = True  # False: a fallback price

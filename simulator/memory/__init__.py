@@ -5,7 +5,7 @@ from itertools import accumulate, chain
 
 from ...compiler.ir import Computation, Instruction, Module
 from ...topologies.device import Device
-from ..costs.dataflow import Role, is_compiled
+from ..costs.dataflow import is_compiled
 from ..costs.virtual_fusion import fused_graphs
 from .liveness import Fusing, Kind, Liveness
 
@@ -53,11 +53,8 @@ def memory_profile(module: Module, device: Device) -> MemoryProfile:
 
 
 def _fusing(computations: list[Computation], device: Device) -> Fusing:
-    unstored: set[Instruction] = set()
-    stored: set[Instruction] = set()
-    repeats: dict[Instruction, Instruction] = {}
+    fusing = Fusing(set(), {})
     for graph in fused_graphs(computations, device):
-        repeats |= graph.repeats
-        unstored.update(node.instruction for node in graph.nodes if node.role is Role.LOOP)
-        stored.update(node.instruction for node in graph.nodes if node.stored)
-    return Fusing(unstored - stored, repeats)
+        fusing.stored.update(node.instruction for node in graph.nodes if node.stored)
+        fusing.repeats.update(graph.repeats)
+    return fusing

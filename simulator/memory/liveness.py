@@ -59,7 +59,7 @@ def _nested(shape: Shape, buffers: list[Buffer]) -> Value:
 class Fusing:
     """What fusion makes of an unfused program."""
 
-    unstored: set[Instruction]
+    stored: set[Instruction]
     repeats: dict[Instruction, Instruction]
 
 
@@ -152,7 +152,7 @@ class Liveness:
                 value = arguments[int(instruction.literal)]
             elif fusing and fusing.repeats.get(instruction) in values:
                 value = values[fusing.repeats[instruction]]
-            elif fusing and instruction in fusing.unstored:
+            elif fusing and instruction not in fusing.stored and opcode != "call":
                 value = self._stand_in(instruction, leaves(operands))
             else:
                 value = self._execute(instruction, operands)

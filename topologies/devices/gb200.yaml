@@ -3,7 +3,10 @@ flops: {bf16: 2500 TFLOP/s, f8: 5000 TFLOP/s, tf32: 1250 TFLOP/s, f32: 80 TFLOP/
 vector_flops: 40 TFLOP/s
 memory: 197.9 GB
 memory_bandwidth: 8000 GB/s
-memory_efficiency: 0.85
+memory_efficiency: 0.9
+staging_cost: 6
+indexing_cost: 150
+scatter_cost: 150
 host_bandwidth: 64 GB/s
 launch_time: 3 us
 cores: 152

@@ -3,7 +3,10 @@ flops: {bf16: 989 TFLOP/s, f8: 1978 TFLOP/s, s8: 1978 TFLOP/s, tf32: 494.5 TFLOP
 vector_flops: 33.5 TFLOP/s
 memory: 84.94 GB
 memory_bandwidth: 3350 GB/s
-memory_efficiency: 0.85
+memory_efficiency: 0.9
+staging_cost: 6
+indexing_cost: 150
+scatter_cost: 150
 host_bandwidth: 64 GB/s
 launch_time: 3 us
 cores: 132
