@@ -115,7 +115,9 @@ def _check_reshape(op: Instruction) -> None:
 
 def _check_broadcast(op: Instruction) -> None:
     kept = tuple(op.shape.dims[axis] for axis in attributes.ints(op, "dimensions"))
-    _require(kept == op.operands[0].shape.dims, "has dimensions that do not match its operand")
+    # As in StableHLO, a dimension of size 1 may grow.
+    fits = all(size in (1, to) for size, to in zip(op.operands[0].shape.dims, kept, strict=True))
+    _require(fits, "has dimensions that do not match its operand")
 
 
 def _check_transpose(op: Instruction) -> None:
@@ -242,6 +244,6 @@ class _Checker:
             _require(op.opcode in ("send", "recv"), "needs source_target_pairs")
             return
         self._check_ids(op, written, are_pairs=True)
-        if op.opcode in ("send", "recv") and (windows := groups.validation_windows(op)):
+        if windows := groups.validation_windows(op):
             fits = len(windows) == len(written.sizes) and all(len(w) == 2 for w in windows)
             _require(fits, f"needs one {{first,last}} window per pair in {groups.VALIDATION}")

@@ -66,7 +66,7 @@ PIPELINES = {
     "pipeline-p2p": Pipeline(
         "Turn permutes in loops into send/recv that overlap across iterations.",
         (
-            "collective-permute-cycle-decomposer",
+            "collective-permute-cycle-decomposer:loops_only=true",
             "collective-permute-decomposer",
             "p2p-pipeliner",
             "async-collective-creator",

@@ -1,0 +1,1 @@
+"""Counted loops, and moving part of a body to the trip before."""

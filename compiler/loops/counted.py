@@ -1,0 +1,254 @@
+"""Recognises loops whose trip count is a constant, and opens them up for rewriting."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ...common.limits import MAX_COPIED_INSTRUCTIONS
+from ..analysis.value_flow import ValueFlow
+from ..ir import Computation, Instruction, Module, array_shape, tuple_shape
+from ..ir.attributes import known_trip_count
+from ..ir.builder import Builder
+from ..ir.literal import literal_value
+from ..ir.opcodes import has_side_effect, is_collective
+from ..ir.shape import ELEMENT_BITS, Shape
+from ..p2p.chains import past_copies
+from ..p2p.communication import Search, is_p2p
+from ..p2p.windows import has_windows
+from .editing import Copier, Expansion, Sizes, expand_call, inline_calls, splice
+
+_MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "NE": "NE", "EQ": "EQ"}
+
+
+class Unsuitable(Exception):
+    """Why a loop is left alone."""
+
+
+@dataclass(frozen=True)
+class Induction:
+    index: int  # in the loop's state
+    start: int
+    step: int
+
+
+@dataclass
+class CountedLoop:
+    """A loop with a private copy of its body, which a pass may change and then abandon."""
+
+    instruction: Instruction
+    body: Computation  # calls are inlined, and the root is a tuple
+    slots: list[Instruction]  # the elements of the state, as the body reads them
+    inputs: list[Instruction]  # their first values, as new instructions for the caller
+    counter: Induction
+    trip_count: int
+
+    @property
+    def outputs(self) -> list[Instruction]:
+        return self.body.root.operands
+
+    @property
+    def work(self) -> list[Instruction]:
+        """The body without the instructions that only unpack and pack its state."""
+        frame = {*self.slots, self.body.root}
+        return [i for i in self.body.instructions if i not in frame and i.opcode != "parameter"]
+
+    def predictable_slots(self) -> set[Instruction]:
+        """Those whose next value takes no work: invariants, and counters."""
+        pairs = list(zip(self.slots, self.outputs, strict=True))
+        fixed = {slot for slot, output in pairs if past_copies(output) is slot}
+        steps = {slot: _step(slot, output) for slot, output in pairs}
+        return fixed | {
+            slot
+            for slot, step in steps.items()
+            if step and (step[0] in fixed or step[0].opcode == "constant")
+        }
+
+
+def _step(slot: Instruction, output: Instruction) -> tuple[Instruction, int] | None:
+    """What a trip adds to an integer scalar, and its sign."""
+    output = past_copies(output)
+    if slot.shape.rank or not slot.shape.is_integer or output.opcode not in ("add", "subtract"):
+        return None
+    lhs, rhs = map(past_copies, output.operands)
+    if lhs is slot:
+        return rhs, 1 if output.opcode == "add" else -1
+    return (lhs, 1) if rhs is slot and output.opcode == "add" else None
+
+
+def _fits(value: int, shape: Shape) -> bool:
+    bits = ELEMENT_BITS[shape.dtype]
+    lowest = 0 if shape.dtype[0] == "u" else -(2 ** (bits - 1))
+    return lowest <= value < lowest + 2**bits
+
+
+def _trips(start: int, step: int, direction: str, bound: int) -> int | None:
+    """None if the counter would have to wrap around."""
+    if direction in ("GT", "GE"):
+        return _trips(-start, -step, _MIRRORED[direction], -bound)
+    if direction == "NE" and step and (bound - start) % step == 0 and (bound - start) * step >= 0:
+        return (bound - start) // step
+    if direction in ("LT", "LE") and step > 0:
+        return max(-((start - bound - (direction == "LE")) // step), 0)
+    return None
+
+
+def _computations_run_once(module: Module) -> set[Computation]:
+    sites = Counter(callee for i in module.instructions(fused=False) for callee in i.callees)
+    once = {module.entry}
+    for computation in reversed(module.computations(fused=False)):
+        if computation in once:
+            callers = (i for i in computation.instructions if i.opcode != "while")
+            once.update(callee for i in callers for callee in i.callees if sites[callee] == 1)
+    return once
+
+
+def _has_own_effect(instruction: Instruction) -> bool:
+    """A side effect that does not come from its callees, other than send/recv between devices."""
+    if instruction.attrs.get("custom_call_has_side_effect") == "true":
+        return True
+    return not instruction.called and not is_p2p(instruction) and has_side_effect(instruction)
+
+
+class LoopFinder:
+    """For one sweep over a module, callees first."""
+
+    def __init__(self, module: Module, builder: Builder) -> None:
+        self._builder = builder
+        self._flow = ValueFlow(module)
+        self._run_once = _computations_run_once(module)
+        self._sizes = Sizes()
+        self._effects = Search(_has_own_effect)
+        self._windows = Search(has_windows)
+        self._communication = Search(lambda i: is_p2p(i) or is_collective(i.opcode))
+
+    def open(self, loop: Instruction, caller: Computation) -> CountedLoop:
+        """Raises `Unsuitable` unless a trip can be peeled off and one is left."""
+        self._check(loop, caller)
+        builder = self._builder.at(loop)
+        inputs = [builder.element(loop.operands[0], n) for n in range(len(loop.shape.elements))]
+        body, slots = self._private_copy(loop.callee("body"))
+        stated = known_trip_count(loop)
+        counted = self._count(loop, slots, inputs, body.root.operands)
+        if counted and stated not in (None, counted[1]):
+            raise Unsuitable(f"it states {stated} trips, but its condition gives {counted[1]}")
+        if not counted:
+            if stated is None:
+                raise Unsuitable("it has no counter with a constant start, step and bound")
+            counted = _add_counter(body, slots, inputs, builder), stated
+        if counted[1] < 2:
+            raise Unsuitable(f"it makes {counted[1]} trip{'s' * (counted[1] != 1)}; 2 are needed")
+        return CountedLoop(loop, body, slots, inputs, *counted)
+
+    def _check(self, loop: Instruction, caller: Computation) -> None:
+        body = loop.callee("body")
+        if not loop.shape.is_tuple:
+            raise Unsuitable("its state is not a tuple")
+        if sum(map(self._sizes.of, loop.callees)) > MAX_COPIED_INSTRUCTIONS:
+            raise Unsuitable(f"peeling it would copy over {MAX_COPIED_INSTRUCTIONS:,} instructions")
+        if effect := self._effects.below(loop):
+            raise Unsuitable(f"{effect.name} has a side effect")
+        if any(map(self._communication.at, loop.callee("condition").instructions)):
+            raise Unsuitable("its condition communicates")
+        if self._windows.below(loop) and (
+            caller not in self._run_once or any(map(self._windows.below, body.instructions))
+        ):
+            raise Unsuitable("its validation windows count more than this loop's trips")
+
+    def _private_copy(self, original: Computation) -> tuple[Computation, list[Instruction]]:
+        """With one instruction for each element of the state, and a new root."""
+        builder = self._builder.at(original.root)
+        (parameter,) = original.parameters
+        twin = parameter.copy()
+        slots = [builder.element(twin, n) for n in range(len(twin.shape.elements))]
+        for user in original.instructions:
+            if user.opcode == "get-tuple-element" and user.operands[0] is parameter:
+                slots[int(user.attrs["index"])].name = user.name
+        state = builder.tuple(slots)
+        call = builder.emit("call", original.root.shape, [state])
+        results = [builder.element(call, n) for n in range(len(call.shape.elements))]
+        root = builder.tuple(results or [call])
+        copy = Computation(original.name, [twin, *slots, state, call, *results, root], root)
+        copier = Copier(builder, {instruction.name for instruction in copy.instructions})
+        splice(copy, {call: expand_call(original, [state], copier)})
+        inline_calls(copy, builder, lambda call: True)
+        return copy, slots
+
+    def _count(
+        self,
+        loop: Instruction,
+        slots: list[Instruction],
+        inputs: list[Instruction],
+        outputs: list[Instruction],
+    ) -> tuple[Induction, int] | None:
+        condition, seen = self._private_copy(loop.callee("condition"))
+        test = past_copies(condition.root.operands[0])
+        if test.opcode != "compare":
+            return None
+        invariants = {
+            reader: first
+            for readers in (slots, seen)
+            for reader, slot, output, first in zip(readers, slots, outputs, inputs, strict=True)
+            if past_copies(output) is slot
+        }
+        lhs, rhs = map(past_copies, test.operands)
+        direction = test.attrs["direction"]
+        for counter, limit, sense in ((lhs, rhs, direction), (rhs, lhs, _MIRRORED[direction])):
+            index = seen.index(counter) if counter in seen else None
+            if index is None or not (increment := _step(slots[index], outputs[index])):
+                continue
+            values = (inputs[index], increment[0], limit)
+            start, step, bound = (self._constant(invariants.get(v, v)) for v in values)
+            if start is None or step is None or bound is None:
+                continue
+            step *= increment[1]
+            trips = _trips(start, step, sense, bound)
+            if trips is not None and _fits(start + trips * step, counter.shape):
+                return Induction(index, start, step), trips
+        return None
+
+    def _constant(self, value: Instruction) -> int | None:
+        """The value of an integer scalar, if it is the same constant however it is reached."""
+        found = set()
+        for origin, _ in self._flow.origins(value):
+            if origin.opcode == "convert" and origin.operands[0].shape.is_integer:
+                origin = past_copies(origin.operands[0])
+            literal = literal_value(origin) if origin.opcode == "constant" else None
+            if literal is None or not _fits(int(literal), value.shape):
+                return None
+            found.add(int(literal))
+        return found.pop() if len(found) == 1 else None
+
+
+def _add_counter(
+    body: Computation, slots: list[Instruction], inputs: list[Instruction], builder: Builder
+) -> Induction:
+    """For a loop that states its trip count but hides how it counts."""
+    slot = builder.emit("get-tuple-element", array_shape("s32"), body.parameters, name="trip")
+    body.root.operands.append(builder.binary("add", slot, builder.constant(1)))
+    body.root.shape = tuple_shape(output.shape for output in body.root.operands)
+    body.sort()
+    slots.append(slot)
+    inputs.append(builder.constant(0))
+    return Induction(len(slots) - 1, 0, 1)
+
+
+def rewrite_loops(
+    module: Module,
+    is_candidate: Callable[[Instruction], object],
+    rewrite: Callable[[CountedLoop, Builder], Expansion | None],
+    skipped: Callable[[str, str], None],
+) -> None:
+    """Inner loops go first. `is_candidate` and `rewrite` may raise `Unsuitable` too."""
+    if not any(instruction.opcode == "while" for instruction in module.instructions(fused=False)):
+        return
+    builder = Builder(module)
+    finder = LoopFinder(module, builder)
+    for computation in module.computations(fused=False):
+        expansions = {}
+        for loop in (i for i in computation.instructions if i.opcode == "while"):
+            try:
+                if is_candidate(loop) and (new := rewrite(finder.open(loop, computation), builder)):
+                    expansions[loop] = new
+            except Unsuitable as reason:
+                skipped(loop.name, str(reason))
+        splice(computation, expansions)

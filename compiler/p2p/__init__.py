@@ -1,0 +1,1 @@
+"""Send/recv chains: how they are recognised and ordered."""

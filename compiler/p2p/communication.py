@@ -1,0 +1,97 @@
+"""What counts as communication when send/recv is ordered against it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from ..ir import Computation, Instruction, Module
+from ..ir.attributes import flag
+from ..ir.opcodes import COLLECTIVES, SEND_RECV, base_opcode
+from .pairs import pairs_of
+
+
+def is_p2p(instruction: Instruction) -> bool:
+    """A send, a recv or one of their dones, between devices."""
+    return instruction.opcode in SEND_RECV and not flag(instruction, "is_host_transfer")
+
+
+class Search:
+    """Finds an instruction that passes a test, looking into callees. Each is searched once."""
+
+    def __init__(self, test: Callable[[Instruction], bool]) -> None:
+        self._test = test
+        self._found: dict[Computation, Instruction | None] = {}
+
+    def at(self, instruction: Instruction) -> Instruction | None:
+        return instruction if self._test(instruction) else self.below(instruction)
+
+    def below(self, instruction: Instruction) -> Instruction | None:
+        for callee in instruction.callees:
+            if callee not in self._found:
+                self._found[callee] = next(filter(None, map(self.at, callee.instructions)), None)
+            if self._found[callee]:
+                return self._found[callee]
+        return None
+
+
+def _may_communicate(instruction: Instruction) -> bool:
+    base = base_opcode(instruction.opcode)
+    return base in COLLECTIVES or base in ("custom-call", "send", "recv")
+
+
+class Collectives:
+    """Collectives, custom calls, and whatever calls one of those or any send/recv."""
+
+    def __init__(self) -> None:
+        self._search = Search(_may_communicate)
+
+    def among(self, instructions: Iterable[Instruction]) -> dict[Instruction, Instruction]:
+        """Maps each one's last instruction to its first: a done to its start, else to itself."""
+        found: dict[Instruction, Instruction] = {}
+        for instruction in instructions:
+            if instruction.opcode in SEND_RECV:
+                continue
+            continues = instruction.opcode.endswith(("-done", "-update"))
+            if continues and instruction.operands and instruction.operands[0] in found:
+                found[instruction] = found.pop(instruction.operands[0])
+            elif self._search.at(instruction):
+                found[instruction] = instruction
+        return found
+
+
+class Balance:
+    """Where a device has posted a recv but not yet the send that goes with it, or the reverse.
+
+    Messages match in order of posting, so a new send/recv there would take another's message.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self._surplus: dict[Computation, Counter[bytes]] = {}
+        self.open_at: set[Instruction] = set()
+        entered_open: set[Computation] = set()
+        for computation in reversed(module.computations(fused=False)):
+            posted: Counter[bytes] = Counter()
+            for instruction in computation.instructions:
+                if posted or computation in entered_open or not self.is_closed(instruction):
+                    self.open_at.add(instruction)
+                    entered_open.update(instruction.callees)
+                self._post(instruction, posted)
+
+    def is_closed(self, instruction: Instruction) -> bool:
+        """Whether each of its callees posts as many sends as recvs."""
+        return not any(map(self._surplus_of, instruction.callees))
+
+    def _surplus_of(self, computation: Computation) -> Counter[bytes]:
+        if computation not in self._surplus:
+            posted = self._surplus[computation] = Counter()
+            for instruction in computation.instructions:
+                self._post(instruction, posted)
+        return self._surplus[computation]
+
+    def _post(self, instruction: Instruction, posted: Counter[bytes]) -> None:
+        changes = [item for c in instruction.callees for item in self._surplus_of(c).items()]
+        if instruction.opcode in ("send", "recv") and is_p2p(instruction):
+            changes = [(pairs_of(instruction).tobytes(), 1 if instruction.opcode == "recv" else -1)]
+        for pairs, change in changes:
+            posted[pairs] += change
+            if not posted[pairs]:
+                del posted[pairs]

@@ -1,0 +1,206 @@
+"""The pass `collective-pipeliner`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, Literal
+
+from ..ir import Instruction, Module
+from ..ir.attributes import integer
+from ..ir.builder import Builder
+from ..ir.opcodes import COLLECTIVES, ELEMENTWISE
+from ..loops.counted import CountedLoop, Unsuitable, rewrite_loops
+from ..loops.editing import Expansion
+from ..loops.rotation import rotate
+from ..p2p.chains import past_copies
+from ..p2p.communication import Search, is_p2p
+from ..p2p.edges import ancestors, descendants
+from ..p2p.permutes import why_too_small
+from .base import Bytes, Context
+
+Direction = Literal["forward", "backward"]
+
+# What may move along with a collective: formatting, indexing and arithmetic, but no matmul.
+_MOVEMENT = (
+    "bitcast bitcast-convert broadcast concatenate constant copy dynamic-slice "
+    "dynamic-update-slice gather get-tuple-element iota opt-barrier pad partition-id reduce "
+    "replica-id reshape reverse scatter slice transpose tuple"
+)
+_LIGHT = ELEMENTWISE.union(_MOVEMENT.split())
+
+
+@dataclass(frozen=True)
+class CollectivePipeliner:
+    """Move collectives of counted loops to the trip before (backward) or after (forward)."""
+
+    name: ClassVar[str] = "collective-pipeliner"
+    direction: Literal["both", "forward", "backward"] = "both"
+    threshold: Bytes = 0
+    cross_barriers: bool = False
+
+    def run(self, module: Module, context: Context) -> Module:
+        directions: tuple[Direction, ...] = (
+            ("backward", "forward") if self.direction == "both" else (self.direction,)
+        )
+        reasons: dict[str, list[str]] = {}
+        moved: set[str] = set()
+
+        def skipped(subject: str, reason: str) -> None:
+            if reason not in reasons.setdefault(subject, []):
+                reasons[subject].append(reason)
+
+        def changed(subject: str, message: str) -> None:
+            moved.add(subject)
+            context.changed(subject, message)
+
+        for direction in directions:
+            rewrite = partial(self._rewrite, direction, changed, skipped)
+            rewrite_loops(module, _candidate_test(), rewrite, skipped)
+        for subject, found in reasons.items():
+            if subject not in moved:
+                context.skipped(subject, "; ".join(found))
+        return module
+
+    def _rewrite(
+        self,
+        direction: Direction,
+        changed: Callable[[str, str], None],
+        skipped: Callable[[str, str], None],
+        loop: CountedLoop,
+        builder: Builder,
+    ) -> Expansion | None:
+        stores = _Stores(loop)
+        if direction == "backward" and self.cross_barriers:
+            _bypass_barriers(loop, builder)
+        obstacles = _obstacles_to_hoisting(loop)
+        chosen = []
+        for collective in (i for i in loop.work if i.opcode in COLLECTIVES):
+            why_not_later = stores.why_not_deferred(collective)
+            if direction == "forward":
+                reason = why_not_later
+            elif self.direction == "both" and not why_not_later:
+                continue
+            else:
+                reason = _why_not_hoisted(collective, obstacles, stores)
+            if reason := why_too_small(collective, self.threshold) or reason:
+                skipped(collective.name, reason)
+            else:
+                chosen.append(collective)
+        if not chosen:
+            return None
+        head = ancestors(chosen) if direction == "backward" else stores.head_without(chosen)
+        when = "early" if direction == "backward" else "late"
+        for collective in chosen:
+            changed(collective.name, f"runs one trip {when} in {loop.instruction.name}")
+        return rotate(loop, head, builder).expansion
+
+
+def _candidate_test() -> Callable[[Instruction], bool]:
+    collectives, transfers = Search(lambda i: i.opcode in COLLECTIVES), Search(is_p2p)
+
+    def is_candidate(loop: Instruction) -> bool:
+        if not collectives.below(loop):
+            return False
+        if transfer := transfers.below(loop):
+            raise Unsuitable(f"it holds {transfer.name}, and send/recv must keep its order")
+        return True
+
+    return is_candidate
+
+
+def _obstacles_to_hoisting(loop: CountedLoop) -> dict[Instruction, Instruction]:
+    """For each value that cannot be had a trip early, the instruction to blame."""
+    predictable = loop.predictable_slots()
+    obstacles = {slot: slot for slot in loop.slots if slot not in predictable}
+    for instruction in loop.work:
+        inherited = [obstacles[p] for p in instruction.predecessors if p in obstacles]
+        if instruction.opcode not in _LIGHT and instruction.opcode not in COLLECTIVES:
+            obstacles[instruction] = inherited[0] if inherited else instruction
+        elif inherited:
+            is_barrier = instruction.opcode == "opt-barrier"
+            obstacles[instruction] = instruction if is_barrier else inherited[0]
+    return obstacles
+
+
+def _why_not_hoisted(
+    collective: Instruction, obstacles: dict[Instruction, Instruction], stores: "_Stores"
+) -> str | None:
+    obstacle = obstacles.get(collective)
+    if obstacle is None:
+        return "only the next trip uses it" if stores.is_only_carried(collective) else None
+    if obstacle.opcode == "opt-barrier":
+        return f"its operand comes through the barrier {obstacle.name} (see cross_barriers)"
+    return f"its operand depends on {obstacle.name}, which is not known a trip early"
+
+
+def _bypass_barriers(loop: CountedLoop, builder: Builder) -> None:
+    """Collectives read past a barrier where only its other elements are holding them back."""
+    obstacles = _obstacles_to_hoisting(loop)
+    free: dict[Instruction, Instruction] = {}
+    for instruction in loop.work:
+        if instruction not in obstacles or instruction.control_predecessors:
+            continue
+        if source := _source_before_barrier(instruction):
+            if source not in obstacles or source in free:
+                free[instruction] = free.get(source, source)
+        elif all(operand in free or operand not in obstacles for operand in instruction.operands):
+            if instruction.opcode in COLLECTIVES:
+                instruction.redirect(free)
+            elif instruction.opcode in _LIGHT:
+                free[instruction] = builder.copy(instruction, instruction.operands)
+                free[instruction].redirect(free)
+    loop.body.sort()
+    loop.body.remove_unused(free)
+
+
+def _source_before_barrier(value: Instruction) -> Instruction | None:
+    if value.opcode != "get-tuple-element" or value.operands[0].opcode != "opt-barrier":
+        return None
+    packed = value.operands[0].operands[0]
+    return packed.operands[integer(value, "index")] if packed.opcode == "tuple" else None
+
+
+class _Stores:
+    """Follows values through light instructions into the slots of the next trip's state."""
+
+    def __init__(self, loop: CountedLoop) -> None:
+        self._loop = loop
+        self._users = loop.body.users()
+        # For each value, the slots that it ends in, or the instruction that really consumes it.
+        self._ends: dict[Instruction, frozenset[Instruction] | Instruction] = {}
+        written: dict[Instruction, set[Instruction]] = {}
+        for slot, output in zip(loop.slots, loop.outputs, strict=True):
+            written.setdefault(output, set()).add(slot)
+        for value in reversed([*loop.slots, *loop.work]):
+            self._ends[value] = self._follow(value, frozenset(written.get(value, ())))
+        self._tied = {p for i in loop.work for p in i.control_predecessors}
+
+    def _follow(
+        self, value: Instruction, slots: frozenset[Instruction]
+    ) -> frozenset[Instruction] | Instruction:
+        for user in self._users[value]:
+            if user is not self._loop.body.root:
+                ends = self._ends[user] if user.opcode in _LIGHT else user
+                if isinstance(ends, Instruction):
+                    return ends
+                slots |= ends
+        return slots
+
+    def is_only_carried(self, value: Instruction) -> bool:
+        return self._users[value] == [self._loop.body.root]
+
+    def why_not_deferred(self, collective: Instruction) -> str | None:
+        ends = self._ends[collective]
+        if isinstance(ends, Instruction):
+            return f"{ends.name} uses its result in the same trip"
+        if any(self._ends[slot] not in (frozenset(), frozenset({slot})) for slot in ends):
+            return "the next trip uses its result"
+        if all(past_copies(operand) in self._loop.slots for operand in collective.operands):
+            return "its operand is ready when the trip begins"
+        return "a control edge holds it in place" if collective in self._tied else None
+
+    def head_without(self, deferred: list[Instruction]) -> set[Instruction]:
+        """All but those collectives and the updates of the slots that they are stored in."""
+        ends = (self._ends[collective] for collective in deferred)
+        slots = [slot for found in ends if isinstance(found, frozenset) for slot in found]
+        return set(self._loop.work) - descendants(deferred + slots, self._loop.work)
