@@ -150,7 +150,7 @@ class _Tracer:
                     self._constants[instruction] = evaluate(instruction, [], self._module)
                 value = self._constants[instruction]
                 if active is None and value is not None and len(value) > 1:
-                    value = None
+                    value, hopeful = None, False
             elif all(operand is not None for operand in operands):
                 value = evaluate(instruction, operands, self._module)  # type: ignore[arg-type]
             elif hopeful and opcode == "and" and instruction.shape.dtype == "pred":
@@ -202,7 +202,9 @@ class _Tracer:
             before, after = state, self.run(body, [state], running)
             state = after if (running == active).all() else _where(running, after, before)
             trips, trip = trips + running, trip + 1
-            if trip == _TRIPS_BEFORE_LEAP and (leap := self._leap(loop, before, state, fixed)):
+            if trip == _TRIPS_BEFORE_LEAP and (
+                leap := self._leap(loop, before, state, fixed, guessed)
+            ):
                 self._check_trip_count(loop, trip + leap[0])
                 # Control flow inside must still be followed trip by trip.
                 if self._decisions == decisions:
@@ -217,7 +219,7 @@ class _Tracer:
         return state
 
     def _leap(
-        self, loop: Instruction, before: Value, state: Value, fixed: int | None
+        self, loop: Instruction, before: Value, state: Value, fixed: int | None, hopeful: bool
     ) -> tuple[int, Value] | None:
         """The remaining trips and the final state, if each counter moves by a constant step.
 
@@ -238,7 +240,7 @@ class _Tracer:
         remaining = None if fixed is None else fixed - _TRIPS_BEFORE_LEAP
         span = 256
         while remaining is None:
-            goes_on = self.run(loop.callee("condition"), [after(np.arange(span))], None, True)
+            goes_on = self.run(loop.callee("condition"), [after(np.arange(span))], None, hopeful)
             if goes_on is None:
                 return None
             if not goes_on.all():

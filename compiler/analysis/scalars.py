@@ -4,6 +4,7 @@ A value has a leading device axis, of length 1 if all devices agree. None means 
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def _shift_right_logical(lhs: Array, rhs: Array) -> Array:
     return np.asarray(lhs.astype(unsigned) >> rhs.astype(unsigned))
 
 
-_ELEMENTWISE: dict[str, Callable[..., Array]] = {
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "abs": np.abs,
     "add": np.add,
     "and": np.bitwise_and,
@@ -99,7 +100,7 @@ def _evaluate(
     if opcode in _ELEMENTWISE:
         if dims:  # clamp and select may take scalars
             operands = [x.reshape(x.shape + (1,) * (len(dims) + 1 - x.ndim)) for x in operands]
-        return _ELEMENTWISE[opcode](*operands)
+        return np.asarray(_ELEMENTWISE[opcode](*operands))
     if opcode == "compare":
         return np.asarray(_COMPARISONS[op.attrs["direction"]](*operands))
     if opcode == "constant":

@@ -16,9 +16,13 @@ from .selection import PassList, Step, select
 class Stage:
     """One pass and the program after it. If nothing changed, `module` is the one that came in."""
 
-    name: str
+    step: Pass
     module: Module
     remarks: tuple[Remark, ...]
+
+    @property
+    def name(self) -> str:
+        return self.step.name
 
     @property
     def changed(self) -> bool:
@@ -33,14 +37,18 @@ def run_passes(module: Module, passes: PassList, costs: Costs) -> list[Stage]:
     return stages
 
 
-def finish_partitioning(module: Module, earlier: Sequence[Stage], costs: Costs) -> list[Stage]:
+def partitioning_steps(module: Module, earlier: Sequence[Stage]) -> list[Pass]:
     """Whatever `earlier` has left undone on the way to a per-device program."""
     if module.partitioned is not False:
         return []
     done = [GLOBAL_PASSES.index(stage.name) for stage in earlier if stage.name in GLOBAL_PASSES]
+    return [pass_class(name)() for name in GLOBAL_PASSES[max(done, default=-1) + 1 :]]
+
+
+def finish_partitioning(module: Module, earlier: Sequence[Stage], costs: Costs) -> list[Stage]:
     stages: list[Stage] = []
-    for name in GLOBAL_PASSES[max(done, default=-1) + 1 :]:
-        stages.append(_apply(pass_class(name)(), _latest(stages, module), costs))
+    for step in partitioning_steps(module, earlier):
+        stages.append(_apply(step, _latest(stages, module), costs))
     return stages
 
 
@@ -78,16 +86,16 @@ def _try(module: Module, trial: list[Step], rest: list[Step], costs: Costs) -> l
     else:
         return with_trial
     undone = (Remark("note", "", f"not applied: {reason}"),)
-    return [Stage(s.name, module, undone if s.changed else s.remarks) for s in tried] + without
+    return [Stage(s.step, module, undone if s.changed else s.remarks) for s in tried] + without
 
 
 def _apply(step: Pass, module: Module, costs: Costs) -> Stage:
     context = Context(costs)
     if step.name in GLOBAL_PASSES and module.partitioned is not False:
-        return Stage(step.name, module, (Remark("skipped", "", "the program is per-device"),))
-    stage = Stage(step.name, step.run(module.clone(), context), tuple(context.remarks))
+        return Stage(step, module, (Remark("skipped", "", "the program is per-device"),))
+    stage = Stage(step, step.run(module.clone(), context), tuple(context.remarks))
     if not stage.changed:
-        return Stage(step.name, module, stage.remarks)
+        return Stage(step, module, stage.remarks)
     try:
         verify(stage.module)
     except InputError as error:

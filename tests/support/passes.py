@@ -1,22 +1,17 @@
 """Runs passes as `hlosim opt` does."""
 
 from hlosim.compiler.ir import Module
-from hlosim.compiler.load import load_program
-from hlosim.compiler.passes.manager import run_passes
+from hlosim.scenarios.runner import Runner
+from hlosim.scenarios.scenario import open_scenario
 
 
-class LazyCosts:
-    def __init__(self, topology, module):
-        self._arguments = topology, module
-
-    def __getattr__(self, name):
-        from hlosim.scenarios.runner import costs_for
-
-        return getattr(costs_for(*self._arguments), name)
+def runner(program, topology="h100", **settings):
+    """`program` may be a module too. `.simulator` is the passes' `Costs`; `.run()` simulates."""
+    scenario = open_scenario(program, {"topology": topology, **settings})
+    return Runner(scenario, program if isinstance(program, Module) else None)
 
 
 def apply(program, passes, topology="h100"):
     """The module after `passes`, and all their remarks."""
-    module = program if isinstance(program, Module) else load_program(program)
-    stages = run_passes(module, passes, LazyCosts(topology, module))
+    stages = runner(program, topology, passes=passes).apply_passes()
     return stages[-1].module, [remark for stage in stages for remark in stage.remarks]

@@ -1,0 +1,5 @@
+"""`python -m hlosim`."""
+
+from .cli.main import main
+
+main()

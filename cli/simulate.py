@@ -1,0 +1,82 @@
+"""`hlosim run` and `hlosim compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..common.errors import InputError
+from ..common.units import SHARE
+from ..scenarios.results import Comparison, Result
+from ..scenarios.runner import Runner, compare_targets
+from ..scenarios.scenario import open_scenario
+from .options import (
+    JsonOption,
+    OutOption,
+    PassesOption,
+    SetOption,
+    Target,
+    TopologyOption,
+    given_settings,
+    print_json,
+    progress,
+    tell,
+)
+
+
+def run(
+    target: Target,
+    topology: TopologyOption = None,
+    passes: PassesOption = None,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+    out: OutOption = None,
+) -> None:
+    """Simulate one step: its time, its breakdown, and why."""
+    scenario = open_scenario(target, given_settings(topology, passes, assignments))
+    with progress() as on_progress:
+        result = Result(Runner(scenario, None, on_progress).run())
+    _show(result, as_json, out)
+    if scenario.settings.sweep and not as_json:
+        tell(f"This scenario has variants; set them side by side with: hlosim sweep {target}")
+
+
+def compare(
+    target: Target,
+    target2: Annotated[str | None, typer.Argument(help="A second one to set against it.")] = None,
+    topology: TopologyOption = None,
+    topology2: Annotated[str | None, typer.Option(help="The topology of the second side.")] = None,
+    passes: PassesOption = None,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+    out: OutOption = None,
+    fail_if_slower: Annotated[
+        str | None,
+        typer.Option(metavar="2%", help="Exit with 1 if the step grows by more than this."),
+    ] = None,
+) -> None:
+    """Set a program after its passes against it before them, or against a second program."""
+    try:
+        allowed = SHARE.parse("0%" if fail_if_slower in (None, "0") else fail_if_slower)
+    except InputError as error:
+        raise InputError(f"--fail-if-slower {error}") from None
+    given = given_settings(topology, passes, assignments)
+    with progress() as on_progress:
+        comparison = Comparison(compare_targets(target, target2, topology2, given, on_progress))
+    _show(comparison, as_json, out)
+    before_s, after_s = comparison.before.step_time_s, comparison.after.step_time_s
+    if fail_if_slower is not None and after_s > before_s * (1 + allowed + 1e-9):
+        growth = f"{after_s / before_s - 1:.2%} " if before_s else ""
+        tell(f"Check failed: the step is {growth}slower, and {allowed:.2%} is allowed.")
+        raise typer.Exit(1)
+
+
+def _show(result: Result | Comparison, as_json: bool, out: Path | None) -> None:
+    if out:
+        result.save(out)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print(result)
+    if out:
+        tell(f"Wrote the report files to {out}")

@@ -1,0 +1,205 @@
+"""Takes a scenario through passes and simulation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..common.errors import DeadlockError, InputError
+from ..compiler.hlo.inference import communicates, set_device_count
+from ..compiler.ir import Module
+from ..compiler.passes.base import Pass
+from ..compiler.passes.manager import Stage, finish_partitioning, partitioning_steps, run_passes
+from ..simulator.engine.execution import Conditions, OnProgress
+from ..simulator.outcome import ComparedOutcomes, Outcome, PassOutcome
+from ..simulator.overrides import Overrides
+from ..simulator.simulation import Simulation
+from ..simulator.simulator import Simulator
+from ..topologies.catalog import DEFAULT_PRESET
+from ..topologies.cluster import Cluster
+from ..topologies.placement import MeshPlacement
+from .scenario import Scenario, open_scenario
+
+
+class Runner:
+    """One scenario's program on its cluster. Pass `module` if the program is already loaded."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        module: Module | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> None:
+        self.scenario = scenario
+        settings = scenario.settings
+        module = self._with_device_count(module or scenario.load())
+        self._overrides = Overrides(settings.op_times, settings.trip_counts, settings.branches)
+        self.module = self._overrides.tag(module)
+        conditions = Conditions(settings.symmetry, on_progress=on_progress)
+        if settings.jitter and settings.jitter.sigma:
+            jitter = settings.jitter
+            conditions = Conditions(False, jitter.sigma, jitter.seed, jitter.repeats, on_progress)
+        with scenario.locating_errors():
+            self.cluster = Cluster(
+                scenario.topology_or_default.fit(module.device_count),
+                module.device_count,
+                settings.placement,
+                settings.slow_devices,
+                settings.slow_links,
+            )
+        self.simulator = Simulator(self.cluster, conditions, self._overrides)
+
+    def _with_device_count(self, module: Module) -> Module:
+        """A program that does not tell how many devices it has fills the topology."""
+        if module.device_count_origin != "unknown":
+            return module
+        count = self.scenario.topology_or_default.device_count
+        if any(map(communicates, module.instructions())):
+            if count is None:
+                raise InputError(
+                    f"{module.path}: the program has collectives but does not say on how many "
+                    "devices; name a topology with a size, such as h100:8, or set devices"
+                )
+            module = module.clone()
+            set_device_count(module, count)
+        return module
+
+    def apply_passes(self) -> list[Stage]:
+        with self.scenario.locating_errors():
+            return run_passes(self.module, self.scenario.settings.passes, self.simulator)
+
+    def run(self) -> Outcome:
+        return self._outcome(self.apply_passes())
+
+    def compare(self) -> ComparedOutcomes:
+        """The program without its passes, against it after each of them."""
+        before = self._outcome([], is_final=False)
+        stages = self.apply_passes()
+        after = self._outcome(stages) if any(stage.changed for stage in stages) else None
+        known: dict[tuple[Pass, ...], Simulation | None] = {self._key([]): before.simulation}
+        if after:
+            known[self._key(stages)] = after.simulation
+        passes = []
+        for count, stage in enumerate(stages, 1):
+            key = self._key(stages[:count])
+            if key not in known:
+                known[key] = self._try_simulation(stages[:count])
+            passes.append(_pass_outcome(stage, known[key]))
+        if after is None:
+            self._check_overrides(before.simulation.module)
+        return ComparedOutcomes(before, after or before, passes)
+
+    def _key(self, stages: Sequence[Stage]) -> tuple[Pass, ...]:
+        """Equal for stages that lead to the same per-device program."""
+        changes = [stage.step for stage in stages if stage.changed or stage.step in self._defaults]
+        rest = partitioning_steps(stages[-1].module if stages else self.module, stages)
+        return (*changes, *rest)
+
+    @property
+    def _defaults(self) -> list[Pass]:
+        return partitioning_steps(self.module, [])
+
+    def _partitioned(self, stages: Sequence[Stage]) -> tuple[list[Stage], Module]:
+        module = stages[-1].module if stages else self.module
+        stages = [*stages, *finish_partitioning(module, stages, self.simulator)]
+        return stages, stages[-1].module if stages else module
+
+    def _try_simulation(self, stages: Sequence[Stage]) -> Simulation | None:
+        try:
+            return self.simulator.simulate(self._partitioned(stages)[1])
+        except DeadlockError:
+            return None
+
+    def _check_overrides(self, module: Module) -> list[str]:
+        with self.scenario.locating_errors():
+            return self._overrides.check(self.module, module)
+
+    def _outcome(self, stages: Sequence[Stage], is_final: bool = True) -> Outcome:
+        stages, module = self._partitioned(stages)
+        lost = self._check_overrides(module) if is_final else []
+        with self.scenario.locating_errors():
+            simulation = self.simulator.simulate(module)
+        assumed = [
+            f"{stage.name}: {remark}"
+            for stage in stages
+            for remark in stage.remarks
+            if remark.kind == "assumed"
+        ]
+        placement = self.scenario.settings.placement
+        return Outcome(
+            self.scenario.settings.name or _program_name(self.module),
+            simulation,
+            [_pass_outcome(stage, None) for stage in stages],
+            list(dict.fromkeys([*simulation.assumptions, *lost, *assumed])),
+            self.notes(),
+            placement.mesh if isinstance(placement, MeshPlacement) else _mesh(self.module),
+        )
+
+    def notes(self, with_topology: bool = True) -> list[str]:
+        notes = list(self.module.annotations.get("notes", ()))
+        devices, choice = self.module.device_count, self.scenario.topology
+        if choice is None and with_topology:
+            notes.append(f"No topology was given, so this is the default, {DEFAULT_PRESET}.")
+        elif choice and (available := choice.device_count or devices) > devices:
+            notes.append(f"The program uses {devices:,} of the topology's {available:,} devices.")
+        if self.module.device_count_origin == "inferred":
+            notes.append(
+                f"The program states no device count; its groups and shardings imply {devices:,}."
+            )
+        return notes
+
+
+def compare_targets(
+    target: object,
+    target2: object,
+    topology2: object,
+    given: Mapping[str, Any],
+    on_progress: OnProgress | None = None,
+) -> ComparedOutcomes:
+    scenario = open_scenario(target, given)
+    if target2 is None and topology2 is None:
+        return Runner(scenario, None, on_progress).compare()
+    other = open_scenario(target if target2 is None else target2, given)
+    other = other.with_settings({"topology": topology2})
+    # A bare program runs on the topology of the scenario that it is compared with.
+    scenario = replace(
+        scenario, topology=scenario.topology or (None if topology2 else other.topology)
+    )
+    other = replace(other, topology=other.topology or scenario.topology)
+    first, second = (Runner(side, None, on_progress).run() for side in (scenario, other))
+    if first.name == second.name:
+        first, second = (
+            replace(outcome, name=_distinct_name(outcome, other))
+            for outcome, other in ((first, second), (second, first))
+        )
+    return ComparedOutcomes(first, second, [])
+
+
+def _distinct_name(outcome: Outcome, other: Outcome) -> str:
+    ours, theirs = outcome.simulation, other.simulation
+    if ours.module.path != theirs.module.path:
+        return ours.module.path
+    return f"{outcome.name} on {ours.cluster.topology.name}"
+
+
+def _pass_outcome(stage: Stage, simulation: Simulation | None) -> PassOutcome:
+    outcome = PassOutcome(stage.name, stage.changed, stage.remarks)
+    if simulation is None:
+        return outcome
+    return replace(
+        outcome,
+        step_time_s=simulation.step_time_s,
+        exposed_comm_s=simulation.breakdown.exposed_comm_s,
+        peak_memory_bytes=simulation.memory.peak_bytes,
+    )
+
+
+def _program_name(module: Module) -> str:
+    return module.name if module.path.startswith("<") else Path(module.path).name
+
+
+def _mesh(module: Module) -> dict[str, int]:
+    if module.partitioned:
+        return {}
+    shardings = (s for i in module.entry.instructions for s in i.shardings if s and s.mesh.axes)
+    return next((dict(s.mesh.axes) for s in shardings if not s.mesh.device_ids), {})

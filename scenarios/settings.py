@@ -1,0 +1,87 @@
+"""The keys of a scenario. Each is also a keyword of `hlosim.simulate`."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from ..common.errors import InputError, excerpt
+from ..common.schema import Count, Factor, Index, Seconds, Strict, invalid
+from ..common.units import SHARE
+from ..compiler.passes.selection import select
+from ..topologies.cluster import SlowLink
+from ..topologies.placement import MeshPlacement
+
+MAX_REPEATS = 10_000
+
+
+def _share(value: object) -> float:
+    try:
+        return SHARE.parse(value)
+    except InputError as error:
+        raise invalid(str(error)) from None
+
+
+class Jitter(Strict):
+    """Each op's time on each device varies by `sigma`, log-normally. `jitter: 5%` is short."""
+
+    sigma: Annotated[float, BeforeValidator(_share), Field(le=1)]
+    seed: Index = 0
+    repeats: Count = Field(20, le=MAX_REPEATS)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | Jitter) else {"sigma": data}
+
+
+_Name = Annotated[str, BeforeValidator(str), AfterValidator(lambda name: name.lstrip("%"))]
+
+
+class Settings(Strict):
+    name: Annotated[str, BeforeValidator(str)] = ""
+    description: str = ""
+    program: Any = None
+    topology: Any = None
+    passes: Any = ()
+    devices: Count | None = None
+    partitioned: bool | None = None
+    placement: Any = None
+    symmetry: bool = True
+    slow_devices: dict[Index, Factor] = Field({})
+    slow_links: list[SlowLink] = Field([])
+    jitter: Jitter | None = None
+    trip_counts: dict[_Name, Index] = Field({})
+    branches: dict[_Name, Index] = Field({})
+    op_times: dict[_Name, Seconds] = Field({})
+    sweep: dict[str, Any] = Field({})
+
+    @field_validator("passes")
+    @classmethod
+    def _check_passes(cls, passes: Any) -> Any:
+        if not isinstance(passes, str | list | tuple | dict):
+            raise invalid(f"{excerpt(passes)} is not a list of passes; write [overlap] or the like")
+        entries = list(passes) if isinstance(passes, list | tuple) else [passes]
+        for index, entry in enumerate(entries):
+            try:
+                select([entry])
+            except InputError as error:
+                raise invalid(str(error), index) from None
+        return entries
+
+    @field_validator("slow_links", mode="before")
+    @classmethod
+    def _one_or_many(cls, links: Any) -> Any:
+        return [links] if isinstance(links, dict) else links
+
+    @field_validator("placement")
+    @classmethod
+    def _check_placement(cls, placement: Any) -> Any:
+        if isinstance(placement, dict):
+            return MeshPlacement.model_validate(placement)
+        entries = placement.tolist() if hasattr(placement, "tolist") else placement
+        if isinstance(entries, list | tuple):
+            if all(type(entry) is int for entry in entries):
+                return list(entries)
+            if all(isinstance(e, list | tuple) and all(type(c) is int for c in e) for e in entries):
+                return [list(entry) for entry in entries]
+        raise invalid("write a list of slots, a list of coordinates, or {mesh: ..., axes: ...}")

@@ -1,0 +1,51 @@
+"""What a step time rests on that the program and the measurements do not settle."""
+
+from collections.abc import Callable
+
+from ..compiler.ir import Instruction
+from ..compiler.ir.groups import written_pairs
+from .engine.execution import Engine
+
+_DOUBTS: list[tuple[Callable[[Instruction], bool], str]] = [
+    (
+        lambda i: i.opcode.startswith("ragged-all-to-all") and not i.opcode.endswith("-done"),
+        "sizes depend on data; assumed that the whole input is spread evenly",
+    ),
+    (
+        lambda i: (
+            i.opcode in ("send", "recv")
+            and "is_host_transfer" not in i.attrs
+            and written_pairs(i) is None
+        ),
+        "no _xla_send_recv_source_target_pairs; assumed that nothing is transferred",
+    ),
+    (
+        lambda i: i.opcode in ("async-start", "call-start"),
+        "assumed to run beside the compute stream without slowing it",
+    ),
+]
+
+
+def assumptions_of(engine: Engine) -> list[str]:
+    found = []
+    for instruction, guess in engine.control_flow.guesses.items():
+        name = instruction.name
+        if instruction.opcode == "while":
+            found.append(
+                f"{name}: the trip count depends on data; assumed {guess}. "
+                f"Set it with trip_counts: {{{name}: N}}."
+            )
+        else:
+            found.append(
+                f"{name}: the branch depends on data; assumed the slowest, branch {guess}. "
+                f"Set it with branches: {{{name}: N}}."
+            )
+    instructions = [i for computation in engine.plan.steps for i in computation.instructions]
+    starts = [i for i in instructions if i.opcode.endswith(("start", "send", "recv", "to-all"))]
+    for applies, doubt in _DOUBTS:
+        if names := [i.name for i in starts if applies(i)]:
+            more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+            found.append(f"{names[0]}{more}: {doubt}.")
+    topology = engine.cluster.topology
+    network_doubt = topology.unvalidated if engine.plan.communications else ""
+    return found + [doubt for doubt in (topology.device.unvalidated, network_doubt) if doubt]

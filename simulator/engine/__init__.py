@@ -1,0 +1,1 @@
+"""The SimPy model: one process per class of devices, and flows that share links."""

@@ -1,0 +1,72 @@
+"""Says who waits for whom when a run stops with devices unfinished."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...common.arrays import ranges_text
+from ...common.errors import DeadlockError
+from ...compiler.ir import Module
+from .collectives import Future
+from .device import DeviceProcess
+from .records import COMPUTE_STREAM
+from .symmetry import Classes
+
+_DEVICES_SHOWN = 8
+
+
+def deadlock_error(
+    module: Module, devices: Sequence[DeviceProcess], classes: Classes
+) -> DeadlockError:
+    stuck = np.flatnonzero(np.array([d.track.finish_s is None for d in devices])[classes.class_of])
+    # Show each place of waiting before any second device at the same place.
+    places = np.array([_state(device) for device in devices])[classes.class_of[stuck]]
+    firsts = stuck[np.unique(places, return_index=True)[1]]
+    shown = sorted(list(dict.fromkeys([*firsts, *stuck[:_DEVICES_SHOWN]]))[:_DEVICES_SHOWN])
+    lines = [
+        f"{module.path}: deadlock, with {len(stuck):,} of {len(classes.class_of):,} devices stuck"
+    ]
+    lines += [f"  device {device} {_explain(device, devices, classes)}" for device in shown]
+    if len(stuck) > len(shown):
+        lines.append(f"  likewise devices {ranges_text(np.setdiff1d(stuck, shown))}")
+    lines.append("Post each transfer's two ends, and each collective, in one order on all devices.")
+    return DeadlockError("\n".join(lines))
+
+
+def _state(device: DeviceProcess) -> str:
+    if COMPUTE_STREAM not in device.waits:
+        return "has finished"
+    instruction = device.waits[COMPUTE_STREAM][0]
+    return f"waits at {instruction.name}" + (
+        f" (line {instruction.line})" if instruction.line else ""
+    )
+
+
+def _explain(device: int, devices: Sequence[DeviceProcess], classes: Classes) -> str:
+    process = devices[classes.class_of[device]]
+    text = _state(process)
+    future = next((f for _, f in process.waits.values() if f.post), None)
+    if future and future.ahead:
+        while future.ahead:
+            future = future.ahead
+        assert future.post
+        text += (
+            f", queued on stream {future.post.op.stream} behind {future.post.op.instruction.name},"
+        )
+    peer = _missing_peer(device, future, classes) if future else None
+    if peer is None:
+        return text.rstrip(",")
+    return f"{text} for device {peer}, which {_state(devices[classes.class_of[peer]])}"
+
+
+def _missing_peer(device: int, future: Future, classes: Classes) -> int | None:
+    for seat, meeting in future.meetings:
+        if len(meeting.present) == meeting.circle.seats:
+            continue
+        circles = seat.pattern.circles
+        members = circles.ids[circles.group_index == seat.circle_of[device]]
+        if seat.pattern.is_pairs:
+            return int(members[1] if members[0] == device else members[0])
+        present = [port.index for port, _ in meeting.present]
+        return int(members[~np.isin(classes.class_of[members], present)][0])
+    return None

@@ -1,0 +1,84 @@
+"""What happened during a run, for each class of devices."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...common.arrays import Floats
+from ...compiler.ir import Instruction
+from ..network.communication import Communication
+from ..plan import Compute
+
+COMPUTE_STREAM = "compute"
+
+
+@dataclass(eq=False, slots=True)
+class Run:
+    """Compute instructions, back to back."""
+
+    step: Compute
+    device_class: int
+    stream: str
+    start_s: float
+    after: Run | Transfer | None  # what ended at `start_s` and let it begin
+    end_s: float = 0.0
+    times_s: Floats | None = None  # with jitter: each instruction's time
+    # If overlap slowed it: (time, unslowed seconds of work left) where its speed changed.
+    speed_changes: list[tuple[float, float]] | None = None
+    work_s: float = 0.0
+
+    def boundaries_s(self) -> Floats:
+        """When each instruction starts, and then when the last one ends."""
+        times_s = self.step.times_s if self.times_s is None else self.times_s
+        done = np.concatenate([[0.0], np.cumsum(times_s)])
+        points = [(self.start_s, self.work_s), *(self.speed_changes or ()), (self.end_s, 0.0)]
+        left = self.work_s * (1 - done / (done[-1] or 1))
+        return np.asarray(np.interp(-left, [-w for _, w in points], [t for t, _ in points]))
+
+
+@dataclass(eq=False, slots=True)
+class Transfer:
+    """One execution of a collective in one class of circles, from the last arrival to its end."""
+
+    op: Communication
+    device_class: int  # the last to arrive
+    algorithm: str
+    alone_s: float  # with the network to its instruction, no faults and no compute beside it
+    start_s: float
+    after: Run | Transfer | None
+    end_s: float = 0.0
+    slowed_s: float = 0.0  # lost to compute on its devices
+    bottleneck: int | None = None  # the class of links that held it back the most
+
+
+@dataclass(eq=False, slots=True)
+class Post:
+    """A device's part in a collective, send or recv."""
+
+    op: Communication
+    blocks: bool
+    issued_s: float
+    ready_s: float = 0.0  # when its stream got to it
+    end_s: float = 0.0
+    transfers: list[Transfer] = field(default_factory=list)  # a permute has up to two
+
+
+@dataclass(eq=False, slots=True)
+class Stall:
+    """The compute stream stands at a done or a synchronous collective."""
+
+    instruction: Instruction
+    start_s: float
+    end_s: float
+    post: Post | None  # None if it awaits local work
+
+
+@dataclass(eq=False)
+class Track:
+    runs: list[Run] = field(default_factory=list)
+    posts: list[Post] = field(default_factory=list)
+    stalls: list[Stall] = field(default_factory=list)
+    finish_s: float | None = None
+    last: Run | Transfer | None = None  # what it finished with

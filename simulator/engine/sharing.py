@@ -1,0 +1,125 @@
+"""Flows share links by weighted max-min fairness."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+import simpy
+
+
+class Progress:
+    """An amount of work that drains at a rate which may change."""
+
+    __slots__ = ("_env", "_on_done", "_since_s", "_timer", "left", "rate")
+
+    def __init__(
+        self, env: simpy.Environment, amount: float, on_done: Callable[[], object]
+    ) -> None:
+        self.left = amount
+        self.rate = 0.0
+        self._env = env
+        self._since_s = env.now
+        self._on_done = on_done
+
+    def set_rate(self, rate: float) -> None:
+        if rate != self.rate:
+            now_s = self._env.now
+            self.left = max(self.left - self.rate * (now_s - self._since_s), 0.0)
+            self.rate, self._since_s = rate, now_s
+            self._timer = self._env.timeout(self.left / rate)
+            self._timer.callbacks.append(self._expire)
+
+    def _expire(self, timer: simpy.Event) -> None:
+        if timer is self._timer:  # SimPy cannot cancel the earlier ones
+            self._on_done()
+
+
+class Flow:
+    """For each of its bytes, each link carries `weights[link]` bytes."""
+
+    __slots__ = (
+        "bottleneck",
+        "bytes_per_s",
+        "least_bytes_per_s",
+        "progress",
+        "slowdown",
+        "weights",
+    )
+
+    def __init__(self, weights: Mapping[int, float], progress: Progress, slowdown: float) -> None:
+        self.weights = weights
+        self.progress = progress
+        self.slowdown = slowdown  # it holds its share of the links, and uses it less well
+        self.bytes_per_s = 0.0
+        self.least_bytes_per_s = math.inf
+        self.bottleneck: int | None = None
+
+    def allot(self, bytes_per_s: float, link: int) -> None:
+        self.bytes_per_s = bytes_per_s
+        if bytes_per_s < self.least_bytes_per_s:
+            self.least_bytes_per_s, self.bottleneck = bytes_per_s, link
+        self.progress.set_rate(bytes_per_s / self.slowdown)
+
+    def slow_down(self, slowdown: float) -> None:
+        self.slowdown = slowdown
+        if self.bytes_per_s:
+            self.progress.set_rate(self.bytes_per_s / slowdown)
+
+
+class SharedLinks:
+    def __init__(self, env: simpy.Environment, bytes_per_s: Sequence[float]) -> None:
+        self.carried_bytes = [0.0] * len(bytes_per_s)
+        self._env = env
+        self._bytes_per_s = bytes_per_s
+        self._flows: list[dict[Flow, float]] = [{} for _ in bytes_per_s]
+        self._changed: list[int] = []
+
+    def add(self, flow: Flow) -> None:
+        for link, weight in flow.weights.items():
+            self._flows[link][flow] = weight
+            self.carried_bytes[link] += weight * flow.progress.left
+        self._touch(list(flow.weights))
+
+    def remove(self, flow: Flow) -> None:
+        for link in flow.weights:
+            del self._flows[link][flow]
+        self._touch([link for link in flow.weights if self._flows[link]])
+
+    def _touch(self, links: list[int]) -> None:
+        if links and not self._changed:  # solve once for all that changes at this instant
+            self._env.timeout(0).callbacks.append(self._solve)
+        self._changed += links
+
+    def _solve(self, _: simpy.Event) -> None:
+        """Raise all rates together, and stop each flow when one of its links is full."""
+        demand: dict[int, float] = defaultdict(float)
+        rising: set[Flow] = set()
+        reached = list(dict.fromkeys(self._changed))
+        seen, self._changed = set(reached), []
+        for link in reached:
+            for flow, weight in self._flows[link].items():
+                demand[link] += weight
+                if flow not in rising:
+                    rising.add(flow)
+                    reached += [other for other in flow.weights if other not in seen]
+                    seen.update(flow.weights)
+        spare = {link: self._bytes_per_s[link] for link in demand}
+        heap = [(spare[link] / weight, link) for link, weight in demand.items()]
+        heapq.heapify(heap)
+        while rising:
+            listed, link = heapq.heappop(heap)
+            flows = {flow: weight for flow, weight in self._flows[link].items() if flow in rising}
+            if not flows:
+                continue
+            bytes_per_s = max(spare[link] / sum(flows.values()), listed)
+            if heap and bytes_per_s > heap[0][0]:
+                heapq.heappush(heap, (bytes_per_s, link))
+                continue
+            for flow in flows:
+                rising.remove(flow)
+                flow.allot(bytes_per_s, link)
+                for other, weight in flow.weights.items():
+                    spare[other] -= weight * bytes_per_s

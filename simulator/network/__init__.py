@@ -1,0 +1,1 @@
+"""Collectives and transfers: what they move, by which algorithm, over which links."""

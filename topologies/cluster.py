@@ -1,0 +1,100 @@
+"""A topology with a program's devices placed on it, and its faults."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from ..common.arrays import Ids
+from ..common.errors import InputError
+from ..common.schema import BytesPerSecond, Factor, Index, Strict, invalid
+from .links import Links
+from .placement import Placement, place
+from .topology import Topology
+
+
+class SlowLink(Strict):
+    """A whole tier, one device's links (in one tier or all), or the route between two devices."""
+
+    tier: str | int | None = None
+    device: Index | None = None
+    between: tuple[Index, Index] | None = None
+    slowdown: Factor | None = None
+    bytes_per_s: BytesPerSecond | None = Field(None, alias="bandwidth")
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        if (self.slowdown is None) == (self.bytes_per_s is None):
+            raise invalid("give either slowdown (2 halves the bandwidth) or bandwidth")
+        if self.device is not None and self.between is not None:
+            raise invalid("give device or between, not both")
+        if self.tier is None and self.device is None and self.between is None:
+            raise invalid("say which links are slow, with tier, device or between")
+        return self
+
+
+class Cluster:
+    def __init__(
+        self,
+        topology: Topology,
+        devices: int,
+        placement: Placement | None = None,
+        slow_devices: Mapping[int, float] | None = None,
+        slow_links: Sequence[SlowLink] = (),
+    ) -> None:
+        self.topology = topology
+        self.devices = devices
+        self.links = Links(topology)
+        self.slots = place(placement, topology, devices)
+        self.compute_factors = np.ones(devices)
+        for device, factor in (slow_devices or {}).items():
+            self.compute_factors[self._checked(device, "slow_devices")] = factor
+        self.link_bytes_per_s = self.links.bytes_per_s.copy()
+        for fault in slow_links:
+            links = self._faulty_links(fault)
+            if fault.bytes_per_s:
+                tiers = np.array([tier.bytes_per_s for tier in topology.network])
+                self.link_bytes_per_s[links] *= fault.bytes_per_s / tiers[self.links.tier_of(links)]
+            else:
+                self.link_bytes_per_s[links] /= fault.slowdown or 1
+
+    def _checked(self, device: int, key: str) -> int:
+        if device >= self.devices:
+            raise InputError(
+                f"{key}: there is no device {device}; the program has 0 to {self.devices - 1}"
+            )
+        return device
+
+    def _faulty_links(self, fault: SlowLink) -> Ids:
+        links = self.links
+        found = np.arange(links.offsets[-1])
+        if fault.between:
+            ends = self.slots[[self._checked(device, "slow_links") for device in fault.between]]
+            routes = links.routes(ends, ends[::-1]).values()
+            found = np.unique(np.concatenate([found[:0], *(load.link for load, _ in routes)]))
+        elif fault.device is not None and links.tiers:
+            slot = self.slots[self._checked(fault.device, "slow_links")]
+            touching = [np.isin(links.ends(t), slot).any(axis=0) for t in range(len(links.tiers))]
+            found = found[np.concatenate(touching)]
+        if fault.tier is not None:
+            found = found[
+                links.tier_of(found) == self.topology.tier_index(fault.tier, "slow_links")
+            ]
+        if not len(found):
+            raise InputError(f"slow_links: {fault.to_data()} matches no link; correct it")
+        return found
+
+    def describe_link(self, link: int) -> str:
+        tier = int(self.links.tier_of(np.array([link]))[0])
+        name, index = self.links.names[tier], link - self.links.offsets[tier]
+        source, target = (self._occupant(int(slots[index])) for slots in self.links.ends(tier))
+        if source and target:
+            return f"{name}, {source} to {target}"
+        if source or target:
+            return f"{name}, out of {source}" if source else f"{name}, into {target}"
+        return f"{name}, an oversubscribed uplink"
+
+    def _occupant(self, slot: int) -> str:
+        devices = np.flatnonzero(self.slots == slot)
+        return f"device {devices[0]}" if len(devices) else "" if slot < 0 else f"empty slot {slot}"

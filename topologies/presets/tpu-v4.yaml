@@ -1,0 +1,6 @@
+# Bandwidth, hop latency, pod shape and wraparound: "How to Scale Your Model" (jax-ml/scaling-book).
+device: tpu-v4
+slice: {pod: [16, 16, 16], wraps: whole cubes, cube: 4}
+network:
+  - {kind: ring, bandwidth: 45 GB/s, latency: 1 us}
+runtime: {library: tpu, launch_time: 2 us}

@@ -1,0 +1,82 @@
+"""A cluster: its device, its tiers of links, and the library that runs collectives on them."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ..common.errors import InputError, excerpt, suggest
+from ..common.limits import MAX_TIERS
+from ..common.schema import BytesPerSecond, Count, Factor, Fraction, Seconds, Strict, invalid
+from .device import Device
+
+
+class Tier(Strict):
+    """One dimension of the network. Every device has links of its own in every tier."""
+
+    name: str = ""
+    kind: Literal["ring", "line", "switch", "full"]
+    size: Count = 0  # the last tier may leave it out, and then fits the program
+    # Per link and direction; on a switch, per device.
+    bytes_per_s: BytesPerSecond = Field(alias="bandwidth")
+    latency_s: Seconds = Field(0.0, alias="latency")
+    oversubscription: Annotated[Factor, Field(ge=1)] = 1.0
+    efficiency: Fraction = 1.0  # the share of the bandwidth that payload attains
+    in_switch_reduction: bool = False
+
+    @model_validator(mode="after")
+    def _only_switches(self) -> Self:
+        for key in ("oversubscription", "in_switch_reduction"):
+            if self.kind != "switch" and getattr(self, key) != Tier.model_fields[key].default:
+                raise invalid(f"{key} applies only to a switch, not a {self.kind}; remove it", key)
+        return self
+
+
+class Runtime(Strict):
+    """How collectives and transfers are run. The defaults are ideal."""
+
+    library: Literal["ideal", "nccl", "tpu"] = "ideal"
+    launch_time_s: Seconds = Field(0.0, alias="launch_time")
+    # Whether a device runs its async collectives, and each p2p stream's work, one at a time.
+    ordered_streams: bool = False
+
+
+class Topology(Strict):
+    name: str = "custom"
+    device: Device
+    network: list[Tier] = Field([], max_length=MAX_TIERS)  # innermost first
+    runtime: Runtime = Field(default_factory=lambda: Runtime.model_construct())
+    unvalidated: str = ""  # what a result should say of figures that no measurement backs
+
+    @model_validator(mode="after")
+    def _check_tiers(self) -> Self:
+        if any(not tier.size for tier in self.network[:-1]):
+            raise invalid("only the last tier may leave out its size; add it", "network")
+        if len(set(self.tier_names)) < len(self.network):
+            raise invalid("two tiers have one name; rename one", "network")
+        return self
+
+    @property
+    def slots(self) -> int:
+        """How many devices it holds."""
+        return math.prod(tier.size for tier in self.network)
+
+    @property
+    def tier_names(self) -> list[str]:
+        return [tier.name or f"tier {index}" for index, tier in enumerate(self.network)]
+
+    def tier_index(self, name: str | int, key: str) -> int:
+        """A tier by name or number. `key` names the setting, for the message."""
+        names = [known.lower() for known in self.tier_names]
+        if str(name).lower() in names:
+            return names.index(str(name).lower())
+        if isinstance(name, int) and 0 <= name < len(names):
+            return name
+        raise InputError(
+            f"{key}: {self.name} has no tier {excerpt(name)}; {suggest(str(name), self.tier_names)}"
+        )
+
+    def with_tier(self, index: int, **changes: object) -> Self:
+        network = list(self.network)
+        network[index] = network[index].model_copy(update=changes)
+        return self.model_copy(update={"network": network})
