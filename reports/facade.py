@@ -4,6 +4,9 @@ from dataclasses import asdict
 from typing import Any
 
 from ..simulator.outcome import ComparedOutcomes, Outcome
+from .summary import comparison_summary, run_summary
+
+__all__ = ["comparison_data", "comparison_summary", "run_data", "run_summary"]
 
 
 def run_data(outcome: Outcome) -> dict[str, Any]:
