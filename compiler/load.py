@@ -35,6 +35,10 @@ def load_program(
         if devices is not None:
             set_device_count(module, devices)
         set_partitioned(module, partitioned)
+        if not module.partitioned:
+            from .stablehlo.from_hlo import import_shardings
+
+            import_shardings(module)
     return module
 
 
@@ -97,4 +101,6 @@ def _read_text(text: str, path: str) -> Module:
 
 
 def _read_mlir(content: str | bytes, path: str) -> Module:
-    raise InputError(f"{path}:1: StableHLO cannot be read yet; give HLO")
+    from .stablehlo.reader import read_stablehlo
+
+    return read_stablehlo(content, path)

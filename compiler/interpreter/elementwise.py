@@ -34,6 +34,10 @@ def _round_away_from_zero(x: Array) -> Array:
     return np.where(abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
+def _select(pred: Array, on_true: Array, on_false: Array) -> Array:
+    return np.where(pred, on_true, on_false)
+
+
 def _erf(x: Array) -> Array:
     from scipy.special import erf
 
@@ -83,8 +87,8 @@ _ON_WIDE_VALUES: dict[str, Callable[..., Array]] = {
     "round-nearest-afz": _round_away_from_zero,
     "round-nearest-even": np.rint,
     "rsqrt": lambda x: 1 / np.sqrt(x),
-    "select": lambda pred, on_true, on_false: np.where(pred, on_true, on_false),
-    "sign": lambda x: np.where(x == 0, x, np.sign(x)),
+    "select": _select,
+    "sign": lambda x: _select(x == 0, x, np.sign(x)),
     "sine": np.sin,
     "sinh": np.sinh,
     "sqrt": np.sqrt,

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
+from itertools import accumulate
 
 _F8 = ("e3m4", "e4m3", "e4m3fn", "e4m3fnuz", "e4m3b11fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 
@@ -61,6 +62,14 @@ class Shape:
     def leaf_starts(self) -> tuple[int, ...]:
         """Where each element of a tuple begins among `leaves`, and where the last one ends."""
         return (0, *accumulate(len(element.leaves) for element in self.elements))
+
+    def leaf_range(self, index: int) -> slice:
+        """Where the leaves of a tuple's element stand among its own."""
+        return slice(self._leaf_starts[index], self._leaf_starts[index + 1])
+
+    @cached_property
+    def _leaf_starts(self) -> list[int]:
+        return list(accumulate((len(element.leaves) for element in self.elements), initial=0))
 
     @cached_property
     def element_count(self) -> int:

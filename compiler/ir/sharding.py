@@ -17,6 +17,9 @@ class Mesh:
     def axis_size(self, name: str) -> int:
         return dict(self.axes)[name]
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.axes, self.device_ids[:8]))  # there may be 100,000 ids
+
 
 @dataclass(frozen=True, order=True)
 class AxisRef:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import ClassVar
 
+import numpy as np
+
 from ...common.limits import MAX_COPIED_INSTRUCTIONS
 from ..ir import TOKEN, Computation, Instruction, Module, Shape, array_shape, tuple_shape
 from ..ir.attributes import frontend_attributes, int_lists_text, integer, set_frontend_attributes
@@ -12,7 +14,7 @@ from ..ir.builder import Builder
 from ..ir.groups import PAIRS, PIPELINE
 from ..ir.opcodes import is_collective
 from ..loops.editing import Expansion, Sizes, inline_calls, splice
-from ..p2p.chains import Chain, past_copies
+from ..p2p.chains import Chain
 from ..p2p.communication import Balance, Search, is_p2p
 from ..p2p.edges import ancestors, follow, sequence
 from ..p2p.pairs import complete_a_ring, conflict, device_labels, has_ring, pairs_of
@@ -27,12 +29,13 @@ class CollectivePermuteDecomposer:
 
     name: ClassVar[str] = "collective-permute-decomposer"
     threshold: Bytes = 0
+    combine: bool = False
 
     def run(self, module: Module, context: Context) -> Module:
         reasons = {p: self._obstacle(p) for p in module.instructions(fused=False) if is_permute(p)}
         if not reasons:
             return module
-        decomposer, balance = _Decomposer(module, context), Balance(module)
+        decomposer, balance = _Decomposer(module, context, self.combine), Balance(module)
         candidates = Search(lambda i: is_permute(i) and not self._obstacle(i))
         loops = [i for i in module.instructions(fused=False) if i.opcode == "while"]
         sizes = Sizes()
@@ -57,8 +60,9 @@ class CollectivePermuteDecomposer:
 
 
 class _Decomposer:
-    def __init__(self, module: Module, context: Context) -> None:
+    def __init__(self, module: Module, context: Context, combine: bool) -> None:
         self.builder = Builder(module)
+        self._combine = combine
         self._module = module
         self._context = context
         self._collectives = Search(lambda i: is_collective(i.opcode))
@@ -69,50 +73,73 @@ class _Decomposer:
         if not permutes:
             return
         had_p2p = any(map(self._p2p.at, body.instructions))
-        is_requested = any(
-            PIPELINE in frontend_attributes(i) for i in filter(is_p2p, body.instructions)
-        )
+        transfers = filter(is_p2p, body.instructions)
+        is_requested = any(PIPELINE in frontend_attributes(transfer) for transfer in transfers)
         pipelined = [] if is_requested else _choose_pipelined(body, permutes)
-        chains, expansions = {}, {}
-        for permute in permutes:
-            stream = pipelined.index(permute) if permute in pipelined else None
-            chains[permute], expansions[permute] = self._expand(permute, stream)
+        messages = {permute: [permute] for permute in permutes}
+        for leader in pipelined if self._combine else ():
+            riders = [p for p in permutes if p is not leader and _can_share_message(leader, p)]
+            messages[leader] += [messages.pop(rider)[0] for rider in riders]
+
+        chains = {}
+        expansions: dict[Instruction, Expansion] = {}
+        for leader, members in messages.items():
+            stream = pipelined.index(leader) if leader in pipelined else None
+            chains[leader] = self._chain(members, stream)
+            expansions |= self._expansions(members, chains[leader])
             request = "" if stream is None else f", to be pipelined on stream {stream}"
-            self._context.changed(permute.name, f"became send and recv{request}")
+            self._context.changed(leader.name, f"became send and recv{request}")
+            for rider in members[1:]:
+                self._context.changed(rider.name, f"travels in one message with {leader.name}")
         splice(body, expansions)
-        groups = dict.fromkeys(tuple(pipelined) if p in pipelined else (p,) for p in permutes)
+        groups = dict.fromkeys(tuple(pipelined) if p in pipelined else (p,) for p in messages)
         ordered = [[chains[permute] for permute in group] for group in groups]
         _link(ordered)
+        body.sort()
         # Reordering could break up send/recv that was here before and has no edges yet.
         if not had_p2p:
             self._hold_back_conflicts(body, [chain for group in ordered for chain in group])
-        body.sort()
+            body.sort()
 
-    def _expand(self, permute: Instruction, stream: int | None) -> tuple[Chain, Expansion]:
-        builder = self.builder.at(permute)
-        attrs = self._channel(permute)
-        in_flight = tuple_shape([permute.shape, array_shape("u32"), TOKEN])
+    def _chain(self, members: list[Instruction], stream: int | None) -> Chain:
+        """Several permutes travel as a tuple."""
+        leader = members[0]
+        builder = self.builder.at(leader)
+        attrs = self._channel(leader)
 
         def emit(opcode: str, shape: Shape, *operands: Instruction) -> Instruction:
-            made = builder.emit(opcode, shape, operands, attrs, name=f"{permute.name}-{opcode}")
+            made = builder.emit(opcode, shape, operands, attrs, name=f"{leader.name}-{opcode}")
             set_frontend_attributes(made, {PIPELINE: None if stream is None else str(stream)})
             return made
 
-        token = builder.token()
-        recv, send = (
-            emit("recv", in_flight, token),
-            emit("send", in_flight, *permute.operands, token),
-        )
-        recv_done = emit("recv-done", tuple_shape([permute.shape, TOKEN]), recv)
-        chain = Chain(recv, send, recv_done, emit("send-done", TOKEN, send))
-        inherited = {k: v for k, v in frontend_attributes(permute).items() if k != PIPELINE}
-        pairs = int_lists_text(pairs_of(permute).tolist())
+        sent, shape = leader.operands[0], leader.shape
+        if len(members) > 1:
+            sent = builder.tuple([member.operands[0] for member in members])
+            shape = sent.shape
+        token, in_flight = builder.token(), tuple_shape([shape, array_shape("u32"), TOKEN])
+        recv, send = emit("recv", in_flight, token), emit("send", in_flight, sent, token)
+        inherited = {k: v for k, v in frontend_attributes(leader).items() if k != PIPELINE}
+        pairs = int_lists_text(pairs_of(leader).tolist())
         for start in (recv, send):
             set_frontend_attributes(start, {**inherited, PAIRS: pairs})
-        recv.control_predecessors = permute.control_predecessors
-        data = builder.element(recv_done, 0)
-        data.name = permute.name
-        return chain, Expansion([token, *chain.instructions, data], data)
+        recv.control_predecessors = leader.control_predecessors
+        recv_done = emit("recv-done", tuple_shape([shape, TOKEN]), recv)
+        return Chain(recv, send, recv_done, emit("send-done", TOKEN, send))
+
+    def _expansions(self, members: list[Instruction], chain: Chain) -> dict[Instruction, Expansion]:
+        leader = members[0]
+        builder = self.builder.at(leader)
+        message = builder.element(chain.recv_done, 0)
+        packed, values = [], [message]
+        if len(members) > 1:
+            packed = chain.send.operands[:1]
+            values = [builder.element(message, index) for index in range(len(members))]
+        found = {}
+        for member, value in zip(members, values, strict=True):
+            value.name = member.name
+            found[member] = Expansion([value], value)
+        steps = [*packed, *chain.recv.operands, *chain.instructions, message, values[0]]
+        return found | {leader: Expansion(list(dict.fromkeys(steps)), values[0])}
 
     def _channel(self, permute: Instruction) -> dict[str, str]:
         """A chain is known by its channel, so it needs one of its own. Replicas use none."""
@@ -151,8 +178,27 @@ def _link(groups: list[list[Chain]]) -> None:
 
 
 def _sends_state(permute: Instruction) -> bool:
-    value = past_copies(permute.operands[0])
-    return value.opcode == "get-tuple-element" and value.operands[0].opcode == "parameter"
+    value = permute.operands[0]
+    while value.opcode in ("copy", "get-tuple-element") and not value.control_predecessors:
+        value = value.operands[0]
+    return value.opcode == "parameter"
+
+
+def _are_alike(first: Instruction, second: Instruction) -> bool:
+    """Whether they name the same kind of ids, and can start together."""
+    return (
+        first.control_predecessors == second.control_predecessors
+        and ("channel_id" in first.attrs) == ("channel_id" in second.attrs)
+        and (first.operands == second.operands or (_sends_state(first) and _sends_state(second)))
+    )
+
+
+def _can_share_message(first: Instruction, second: Instruction) -> bool:
+    return (
+        _are_alike(first, second)
+        and np.array_equal(pairs_of(first), pairs_of(second))
+        and frontend_attributes(first) == frontend_attributes(second)
+    )
 
 
 def _choose_pipelined(body: Computation, permutes: list[Instruction]) -> list[Instruction]:
@@ -165,14 +211,7 @@ def _choose_pipelined(body: Computation, permutes: list[Instruction]) -> list[In
     if not choices:
         return []
     chosen = choices[0]
-    independent = [
-        other
-        for other in permutes
-        if other is not chosen
-        and other.control_predecessors == chosen.control_predecessors
-        and ("channel_id" in other.attrs) == ("channel_id" in chosen.attrs)
-        and (other.operands == chosen.operands or (_sends_state(other) and _sends_state(chosen)))
-    ]
+    independent = [other for other in permutes if _are_alike(chosen, other)]
     for other in sorted(independent, key=lambda other: other.operands != chosen.operands):
         if complete_a_ring(pairs_of(chosen), pairs_of(other)):
             return sorted([chosen, other], key=lambda p: (len(pairs_of(p)), permutes.index(p)))

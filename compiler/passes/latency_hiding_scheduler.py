@@ -1,7 +1,7 @@
 """Reorders each computation so that transfers run behind compute."""
 
 from dataclasses import dataclass
-from math import inf, isinf
+from math import copysign, inf, isinf
 from typing import ClassVar
 
 from ...common.units import format_bytes, format_time
@@ -12,6 +12,7 @@ from .base import Bytes, Context, Costs
 # Without a limit, a program that is too large for the device already may grow by this factor.
 _OVERSIZE_GROWTH = 1.25
 _MEMORY_ATTEMPTS = 4
+_LEAST_STEP = 0.005  # between attempts, as a share of the limit
 _LEAST_GAIN = 1e-9
 
 
@@ -42,18 +43,15 @@ class LatencyHidingScheduler:
         if not planner.has_transfers and self.memory_limit is None:
             context.skipped("", "nothing is asynchronous; run async-collective-creator first")
             return module
-        given = {c: c.instructions for c in module.computations(fused=False)}
-        old = _Outcome(given, costs.step_time_s(module), costs.peak_memory_bytes(module))
-        outcomes = [old]
-        if self.memory_limit is not None and old.peak_bytes > self.memory_limit:
-            lean = planner.leanest()
-            peak_bytes = costs.peak_memory_bytes(_arranged(module, lean))
-            outcomes.append(_Outcome(lean, costs.step_time_s(module), peak_bytes))
-        # Hide what can be hidden even under a limit that cannot be held.
-        limit_bytes = max(
-            self._limit_bytes(old, costs), min(outcome.peak_bytes for outcome in outcomes)
-        )
-        outcomes += _search(module, planner, costs, limit_bytes - old.peak_bytes, limit_bytes)
+        search = _Search(module, costs)
+        search.measure({c: c.instructions for c in module.computations(fused=False)})
+        outcomes = search.outcomes
+        limit_bytes = self._limit_bytes(outcomes[0], costs)
+        if outcomes[0].peak_bytes > limit_bytes:
+            # Under a limit that cannot be held, still hide what the leanest order has room for.
+            lean_bytes = min(search.measure(planner.leanest()), outcomes[0].peak_bytes)
+            limit_bytes = max(limit_bytes, lean_bytes)
+        search.explore(planner, limit_bytes)
         best = self._choose(outcomes, limit_bytes)
         self._report(context, outcomes, best)
         return _arranged(module, best.plan)
@@ -88,7 +86,7 @@ class LatencyHidingScheduler:
             context.note("", "kept the old order: the program deadlocks in every order tried")
         elif best is old:
             rival_s = min((outcome.time_s for outcome in new), default=inf)
-            rival = "no other order was found that fits in memory and finishes"
+            rival = "no other order was found that is faster and fits in memory"
             if not isinf(rival_s):
                 rival = f"the best new order takes {format_time(rival_s)}"
             context.note("", f"kept the old order: it takes {format_time(old.time_s)}, and {rival}")
@@ -107,18 +105,40 @@ def _arranged(module: Module, plan: Plan) -> Module:
     return module
 
 
-def _search(
-    module: Module, planner: Planner, costs: Costs, headroom_bytes: float, limit_bytes: float
-) -> list[_Outcome]:
-    """Plans within the limit. The planner only estimates memory, so it may need a tighter one."""
-    for attempt in range(_MEMORY_ATTEMPTS):
-        outcomes, excesses = [], []
-        for plan in planner.fastest(headroom_bytes):
-            peak_bytes = costs.peak_memory_bytes(_arranged(module, plan))
+class _Search:
+    """Measures plans on the simulator, each once."""
+
+    def __init__(self, module: Module, costs: Costs) -> None:
+        self.outcomes: list[_Outcome] = []
+        self._module = module
+        self._costs = costs
+        self._peaks: dict[object, int] = {}
+
+    def measure(self, plan: Plan, limit_bytes: float = inf) -> int:
+        """Its peak. It joins the outcomes if that is within the limit."""
+        key = tuple(map(tuple, plan.values()))
+        if key not in self._peaks:
+            module = _arranged(self._module, plan)
+            peak_bytes = self._peaks[key] = self._costs.peak_memory_bytes(module)
             if peak_bytes <= limit_bytes:
-                outcomes.append(_Outcome(plan, costs.step_time_s(module), peak_bytes))
-            excesses.append(peak_bytes - limit_bytes)
-        if outcomes:
-            return outcomes
-        headroom_bytes -= min(excesses) * 2**attempt
-    return []
+                self.outcomes.append(_Outcome(plan, self._costs.step_time_s(module), peak_bytes))
+        return self._peaks[key]
+
+    def explore(self, planner: Planner, limit_bytes: float) -> None:
+        """The planner only estimates memory, so its headroom is tuned against the real peak."""
+        headroom_bytes = limit_bytes - self.outcomes[0].peak_bytes
+        enough_bytes, too_many_bytes = -inf, inf
+        for attempt in range(_MEMORY_ATTEMPTS):
+            plans, was_limited = planner.fastest(headroom_bytes)
+            peaks = [self.measure(plan, limit_bytes) for plan in plans]
+            spare_bytes = limit_bytes - peaks[0]
+            if spare_bytes < 0:
+                too_many_bytes = headroom_bytes
+            elif was_limited:
+                enough_bytes = headroom_bytes
+            else:
+                return
+            step_bytes = max(abs(spare_bytes), _LEAST_STEP * limit_bytes) * 2**attempt
+            headroom_bytes += copysign(step_bytes, spare_bytes)
+            if not enough_bytes < headroom_bytes < too_many_bytes:
+                headroom_bytes = (enough_bytes + too_many_bytes) / 2

@@ -67,7 +67,7 @@ PIPELINES = {
         "Turn permutes in loops into send/recv that overlap across iterations.",
         (
             "collective-permute-cycle-decomposer:loops_only=true",
-            "collective-permute-decomposer",
+            "collective-permute-decomposer:combine=true",
             "p2p-pipeliner",
             "async-collective-creator",
             "p2p-schedule-preparation",

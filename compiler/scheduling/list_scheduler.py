@@ -32,11 +32,12 @@ class Limits:
     max_in_flight: float  # per stream
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schedule:
     order: list[Node]
     time_s: float  # estimated, as is the peak
     peak_bytes: float
+    was_limited: bool = False  # whether more memory might have made it faster
 
 
 _Queue = list[tuple[float, int, Transfer]]  # a heap, by the time of need
@@ -55,9 +56,9 @@ def schedule(graph: Graph, order: list[Node], tactics: Tactics, limits: Limits) 
     time_s = run.play()
     pressure = Pressure(graph, run.placed, limits.scratch_bytes)
     peak_bytes = pressure.peak_bytes
-    if limits.max_in_flight < float("inf"):
-        return Schedule(run.placed, time_s, peak_bytes)
-    return Schedule(_sink_dones(graph, run.placed, pressure), time_s, peak_bytes)
+    is_bounded = limits.max_in_flight < float("inf")
+    placed = run.placed if is_bounded else _sink_dones(graph, run.placed, pressure)
+    return Schedule(placed, time_s, peak_bytes, run.was_limited)
 
 
 def _sink_dones(graph: Graph, order: list[Node], pressure: Pressure) -> list[Node]:
@@ -78,6 +79,7 @@ def _sink_dones(graph: Graph, order: list[Node], pressure: Pressure) -> list[Nod
 class _Run:
     def __init__(self, graph: Graph, order: list[Node], tactics: Tactics, limits: Limits) -> None:
         self.placed: list[Node] = []
+        self.was_limited = False
         self._order = order
         self._tactics = tactics
         self._limits = limits
@@ -140,7 +142,9 @@ class _Run:
         return next((done for done in stream.open_dones if not self._missing[done.index]), None)
 
     def _fits(self, nodes: list[Node]) -> bool:
-        return self._pressure.fits(nodes, self._turn, self._limits.budget_bytes)
+        fits = self._pressure.fits(nodes, self._turn, self._limits.budget_bytes)
+        self.was_limited |= not fits
+        return fits
 
     def _find_filler(self, done: Node) -> Node | None:
         """The first ready node that fits in memory and does not hold up more urgent work."""

@@ -34,6 +34,11 @@ def starts_first(graph: Graph) -> list[Node]:
     return _without_views(depth_first([*starts, *graph.nodes]))
 
 
+def critical_first(graph: Graph) -> list[Node]:
+    """By the length of the path that is still ahead."""
+    return sorted(as_given(graph), key=lambda node: -node.height_s)
+
+
 def first_users(graph: Graph, place: list[int], end: int) -> list[int]:
     """For each node, the earliest place of a node that waits for it, seen through views."""
     first = [end] * len(graph.nodes)

@@ -6,7 +6,7 @@ from ..ir import Computation, Instruction, Module
 from ..passes.base import Timings
 from .graph import Graph, GraphBuilder, Kind, Node
 from .list_scheduler import Limits, Schedule, Tactics, schedule
-from .orders import as_given, frugal, starts_first
+from .orders import as_given, critical_first, frugal, starts_first
 from .pressure import Pressure
 
 Plan = Mapping[Computation, list[Instruction]]
@@ -18,7 +18,9 @@ _TACTICS = (
 )
 # A schedule is worth simulating if its estimate is within this share of the best.
 _CLOSE = 0.1
-_MAX_PLANS = 3
+# Each plan costs a simulation, so large modules get fewer: this many instructions in all.
+_SIMULATED_INSTRUCTIONS = 40_000
+_MAX_PLANS = 6
 
 
 class Planner:
@@ -26,6 +28,8 @@ class Planner:
         builder = GraphBuilder(module, timings)
         self._graphs = [builder.build(c) for c in module.computations(fused=False)]
         self._max_in_flight = max_in_flight
+        size = sum(len(graph.nodes) for graph in self._graphs)
+        self._plan_count = min(max(_SIMULATED_INSTRUCTIONS // size, 1), _MAX_PLANS)
         self._orders = {graph.computation: _distinct_orders(graph) for graph in self._graphs}
         peaks: dict[Computation, float] = {}
         pressures = []
@@ -57,40 +61,51 @@ class Planner:
             plan[graph.computation] = _instructions(graph, orders[sizes.index(min(sizes))])
         return plan
 
-    def fastest(self, headroom_bytes: float) -> list[Plan]:
-        """Promising plans whose peak exceeds the given order's by at most `headroom_bytes`."""
+    def fastest(self, headroom_bytes: float) -> tuple[list[Plan], bool]:
+        """Promising plans whose peak exceeds the given order's by at most `headroom_bytes`.
+
+        The best comes first. Also says whether memory held anything back.
+        """
         peaks: dict[Computation, float] = {}
-        ranked = []
+        ranked, was_limited = [], False
         for graph in self._graphs:
             outside_bytes = self._outside_bytes[graph.computation]
             budget_bytes = self._given_peak_bytes + headroom_bytes - outside_bytes
             limits = Limits(budget_bytes, _scratch_bytes(graph, peaks), self._max_in_flight)
-            ranked.append(self._rank(graph, limits))
+            found = self._schedules(graph, limits)
+            was_limited |= any(each.was_limited for each in found)
+            ranked.append(_shortlist(graph, found, budget_bytes))
             peaks[graph.computation] = ranked[-1][0].peak_bytes
-        return [
-            {
-                graph.computation: _instructions(
-                    graph, found[rank if rank < len(found) else 0].order
-                )
-                for graph, found in zip(self._graphs, ranked, strict=True)
-            }
-            for rank in range(min(max(map(len, ranked)), _MAX_PLANS))
+        plans: list[Plan] = []
+        for rank in range(min(max(map(len, ranked)), self._plan_count)):
+            chosen = (found[rank if rank < len(found) else 0] for found in ranked)
+            pairs = zip(self._graphs, chosen, strict=True)
+            plans.append({g.computation: _instructions(g, each.order) for g, each in pairs})
+        return plans, was_limited
+
+    def _schedules(self, graph: Graph, limits: Limits) -> list[Schedule]:
+        """The first tactics on every order, and the others on the orders that did best."""
+        orders = self._orders[graph.computation]
+        if not _has_transfers(graph):
+            peaks = (Pressure(graph, order, limits.scratch_bytes).peak_bytes for order in orders)
+            return [Schedule(order, 0.0, peak) for order, peak in zip(orders, peaks, strict=True)]
+        found = {schedule(graph, order, _TACTICS[0], limits): order for order in orders}
+        best = sorted(found, key=lambda s: (max(s.peak_bytes, limits.budget_bytes), s.time_s))
+        return [*found] + [
+            schedule(graph, found[each], tactics, limits)
+            for each in best[: self._plan_count]
+            for tactics in _TACTICS[1:]
         ]
 
-    def _rank(self, graph: Graph, limits: Limits) -> list[Schedule]:
-        orders = self._orders[graph.computation]
-        if _has_transfers(graph):
-            found = [schedule(graph, o, tactics, limits) for o in orders for tactics in _TACTICS]
-        else:
-            peaks = (Pressure(graph, o, limits.scratch_bytes).peak_bytes for o in orders)
-            found = [Schedule(order, 0.0, peak) for order, peak in zip(orders, peaks, strict=True)]
-        allowed_bytes = max(limits.budget_bytes, min(each.peak_bytes for each in found))
-        found = [each for each in found if each.peak_bytes <= allowed_bytes]
-        if not _has_transfers(graph):
-            return found[:1]
-        found.sort(key=lambda each: (each.time_s, each.peak_bytes))
-        close = (each for each in found if each.time_s <= found[0].time_s * (1 + _CLOSE))
-        return list({tuple(each.order): each for each in close}.values())
+
+def _shortlist(graph: Graph, found: list[Schedule], budget_bytes: float) -> list[Schedule]:
+    allowed_bytes = max(budget_bytes, min(each.peak_bytes for each in found))
+    found = [each for each in found if each.peak_bytes <= allowed_bytes]
+    if not _has_transfers(graph):
+        return found[:1]
+    found.sort(key=lambda each: (each.time_s, each.peak_bytes))
+    close = (each for each in found if each.time_s <= found[0].time_s * (1 + _CLOSE))
+    return list({tuple(each.order): each for each in close}.values())
 
 
 def _has_transfers(graph: Graph) -> bool:
@@ -98,7 +113,7 @@ def _has_transfers(graph: Graph) -> bool:
 
 
 def _distinct_orders(graph: Graph) -> list[list[Node]]:
-    orders = (build(graph) for build in (as_given, frugal, starts_first))
+    orders = (build(graph) for build in (as_given, frugal, starts_first, critical_first))
     return list({tuple(order): order for order in orders}.values())
 
 

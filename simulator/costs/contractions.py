@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import groupby
 
 import numpy as np
 
@@ -49,6 +50,17 @@ def dot_product(dot: Instruction) -> Matmul:
     matmul = product(lhs, rhs, batch_dims, contracted, _precision(dot))
     groups = math.prod(rhs.dims[axis] for axis in ints(dot, "rhs_group_dims"))
     return matmul._replace(n=matmul.n // groups) if groups > 1 else matmul
+
+
+def interleaved_operands(dot: Instruction) -> Iterator[Shape]:
+    """Those that are no stack of matrices as they lie, so that cuBLAS needs them rearranged."""
+    for side, operand in zip(("lhs", "rhs"), dot.operands, strict=True):
+        dims = operand.shape.dims
+        batch, contracted = ints(dot, f"{side}_batch_dims"), ints(dot, f"{side}_contracting_dims")
+        roles = [(axis in batch, axis in contracted) for axis, size in enumerate(dims) if size > 1]
+        runs = [role for role, _ in groupby(roles)]
+        if len(runs) > len(set(runs)) or any(is_batch for is_batch, _ in runs[1:]):
+            yield operand.shape
 
 
 def convolution_product(

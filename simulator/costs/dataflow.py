@@ -11,6 +11,7 @@ from itertools import pairwise
 
 from ...compiler.ir import Computation, Instruction, Module, opcodes
 from ...compiler.ir.attributes import ints
+from .kernels import UPDATING_OPCODES
 from .library import VIEW_TARGETS, target_of
 from .operations import DOT_OPCODES, MOVING_OPCODES
 
@@ -162,6 +163,8 @@ class Dataflow:
         if opcode == "dot":
             operands = [_before_swap(operand) for operand in operands]
         node = Node(instruction, role, operands)
+        if opcode == "add" and known is not None:
+            node = _sum_in_place(*operands) or _sum_in_place(*operands[::-1]) or node
         self.nodes.append(node)
         if known is not None:
             known[key] = node
@@ -181,6 +184,16 @@ def _before_swap(operand: Node) -> Node:
     """A dot can read a matrix in either order."""
     is_swap = operand.instruction.opcode == "transpose" and _moved_blocks(operand.instruction) == 2
     return operand.operands[0] if is_swap else operand
+
+
+def _sum_in_place(total: Node, term: Node) -> Node | None:
+    """Adding a slice among zeros, as the gradient of slicing does, updates that slice alone."""
+    if term.instruction.opcode not in UPDATING_OPCODES:
+        return None
+    base = term.operands[0]
+    if base.instruction.opcode != "broadcast" or base.operands[0].instruction.literal != "0":
+        return None
+    return Node(term.instruction, ROOT, [total, *term.operands[1:]])
 
 
 def _details(instruction: Instruction) -> list[Hashable]:

@@ -9,7 +9,8 @@ from ...compiler.ir import Instruction, opcodes
 from .dataflow import LIBRARY, LOOP, PRODUCT_OPCODES, Dataflow, Node
 from .kernels import UPDATING_OPCODES, work_of
 from .operations import FLOP_OPCODES, arithmetic
-from .virtual_fusion import part_bytes
+from .virtual_fusion import part_bytes, MODE
+from .contractions import interleaved_operands
 from .work import DATA_MOVEMENT, ELEMENTWISE, Work, combined
 
 _NO_ARITHMETIC = frozenset({"broadcast", "dynamic-slice", "iota", "pad", "reverse", "slice"})
@@ -54,6 +55,9 @@ def kernels_of(graph: Dataflow, kind: str) -> Iterator[tuple[Work, dict[Instruct
                 yield work_of(node.instruction), {node.instruction: 1.0}
         elif node.stored:
             kernels[node] = _start(node)
+            if kind == "gpu" and node.role == LIBRARY and MODE&4:
+                for shape in interleaved_operands(node.instruction):
+                    yield Work(DATA_MOVEMENT, memory_bytes=2 * shape.size_bytes), {node.instruction: 1.0}
     for node in graph.nodes:
         _enter(node, kernels)
     for node in graph.nodes:
@@ -116,7 +120,7 @@ def _join_readers(source: Node, kernels: dict[Node, _Kernel], kind: str) -> None
     if count == 1:
         return
     first: dict[int, _Kernel] = {}
-    if source.role == LOOP:
+    if source.role == LOOP and not (MODE&8 and (source.instruction.opcode == "transpose" or any(r.instruction.opcode == "transpose" for r in source.kernels))):
         first[source.stage] = kernels[source]
     for reader in source.kernels:
         kernel = kernels[reader]

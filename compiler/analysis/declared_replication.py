@@ -1,0 +1,98 @@
+"""What a program promises about its inputs, in shardings and `parameter_replication`."""
+
+import math
+import re
+from functools import lru_cache
+
+import numpy as np
+
+from ...common.errors import InputError
+from ..ir import Instruction, Module
+from ..ir.attributes import parse_ints
+from ..ir.groups import Ids, parse_groups
+from ..ir.sharding import TensorSharding
+from .device_classes import Classes, classes_by
+
+_LEAF_SHARDING = re.compile(r"\{\s*(?:replicated|maximal|manual|unknown|unreduced|devices=)")
+_TILED = re.compile(r"devices=\[([\d,]+)\](<=\[[\d,]+\](?:T\([\d,]+\))?|[\d,]*\d)")
+_LAST_TILE_DIMS = re.compile(r"last_tile_dims=\{([^}]*)\}")
+
+
+def parameter_classes(module: Module) -> list[list[Classes]]:
+    """For each entry parameter, for each leaf."""
+    parameters, partitions = module.entry.parameters, module.num_partitions
+    if "global_parameters" not in module.annotations:
+        return [declared_classes(parameter, module) for parameter in parameters]
+    # It was partitioned from global arrays, of which every replica gets the same.
+    shardings = (sharding for _, sharding in module.annotations["global_parameters"])
+    return [
+        [_of_global(next(shardings), module.replica_count, partitions) for _ in p.shape.leaves]
+        for p in parameters
+    ]
+
+
+def declared_classes(source: Instruction, module: Module) -> list[Classes]:
+    """For each leaf of an entry parameter or an infeed."""
+    count = len(source.shape.leaves)
+    text = source.attrs.get("sharding", "")
+    starts = [match.start() for match in _LEAF_SHARDING.finditer(text)] or [0]
+    shardings = [text[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
+    flags = re.findall("true|false", source.attrs.get("parameter_replication", "")) or [""]
+    shardings, flags = (given * count if len(given) == 1 else given for given in (shardings, flags))
+    if count and not len(shardings) == len(flags) == count:
+        raise InputError(
+            f"{module.place(source)} has {count} leaves; give its sharding and its "
+            "parameter_replication one entry for each"
+        )
+    try:
+        return [
+            _declared(sharding, flag, module.replica_count, module.num_partitions)
+            for sharding, flag in zip(shardings, flags, strict=False)
+        ]
+    except (ValueError, ArithmeticError):
+        raise InputError(
+            f"{module.place(source)} has a malformed sharding; its tiles must name each device once"
+        ) from None
+
+
+@lru_cache(maxsize=128)
+def _declared(sharding: str, flag: str, replicas: int, partitions: int) -> Classes:
+    tiles = np.arange(partitions) if flag == "false" else _tiles(sharding, partitions)
+    rows = np.zeros(replicas, np.int64) if flag == "true" else np.arange(replicas)
+    return classes_by((rows[:, None] * partitions + tiles).ravel())
+
+
+def _tiles(sharding: str, partitions: int) -> Ids:
+    """The tile that each partition holds, numbered below `partitions`."""
+    if sharding.lstrip("{ ").startswith("replicated"):
+        return np.zeros(partitions, np.int64)
+    tiled = _TILED.search(sharding)
+    dims = parse_ints(tiled[1]) if tiled else ()
+    if not tiled or math.prod(dims) != partitions:
+        return np.arange(partitions)
+    is_iota = tiled[2].startswith("<")
+    devices = parse_groups(f"[1,{partitions}]{tiled[2]}" if is_iota else f"{{{{{tiled[2]}}}}}").ids
+    if not np.array_equal(np.sort(devices), np.arange(partitions)):
+        raise ValueError(sharding)
+    last = _LAST_TILE_DIMS.search(sharding)
+    kinds = re.findall(r"\w+", last[1]) if last else []
+    kinds = ["replicated"] if "last_tile_dim_replicate" in sharding else kinds
+    kinds = ["tiled"] * (len(dims) - len(kinds)) + kinds
+    distinct = [1 if kind == "replicated" else size for kind, size in zip(kinds, dims, strict=True)]
+    tiles = np.broadcast_to(np.arange(math.prod(distinct)).reshape(distinct), dims)
+    return np.asarray(tiles.ravel()[np.argsort(devices)])
+
+
+@lru_cache(maxsize=128)
+def _of_global(sharding: TensorSharding | None, replicas: int, partitions: int) -> Classes:
+    tiles = np.zeros(partitions, np.int64)
+    if sharding and sharding.mesh.device_count != partitions:
+        tiles = np.arange(partitions)
+    elif sharding:
+        mesh = sharding.mesh
+        position = np.argsort(mesh.device_ids) if mesh.device_ids else np.arange(partitions)
+        names, sizes = [name for name, _ in mesh.axes], [size for _, size in mesh.axes]
+        for axis in (*(a for dim in sharding.dims for a in dim.axes), *sharding.unreduced_axes):
+            stride = math.prod(sizes[names.index(axis.name) :]) // (axis.pre_size * axis.size)
+            tiles = tiles * axis.size + position // stride % axis.size
+    return classes_by(np.tile(tiles, replicas))

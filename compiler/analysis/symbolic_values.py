@@ -1,0 +1,154 @@
+"""What each class of devices holds, as a formula of the program's unknowns.
+
+Comparing the operands' classes does not show that (a + a) + (b + b) is (a + b) + (a + b). So each
+class carries a term: its formula, evaluated at a random point modulo a 128-bit prime. Different
+formulas get the same term with a chance of about 2^-128 times their degree. A value with many
+classes carries no terms, which keeps the work per instruction bounded.
+"""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from hashlib import blake2b
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ir.groups import Groups, Ids
+from .device_classes import Classes, by_multiset, by_sequence, classes_by, meet
+
+MAX_TERMS = 64
+IDEMPOTENT = frozenset({"maximum", "minimum", "and", "or"})
+REORDERABLE = IDEMPOTENT | {"add", "multiply", "xor"}
+
+_PRIME = 2**128 - 159
+_MAX_SET_SIZE = 256
+_RING: dict[str, Callable[[Sequence[int]], int]] = {
+    "add": sum,
+    "multiply": math.prod,
+    "subtract": lambda terms: terms[0] - terms[1],
+    "negate": lambda terms: -terms[0],
+}
+
+
+class Value(NamedTuple):
+    classes: Classes
+    terms: Sequence[int]  # one for each class; empty past MAX_TERMS classes
+
+
+class Algebra:
+    def __init__(self) -> None:
+        self._random = random.Random(0)
+        # What a maximum, or another idempotent op, ranges over, by opcode and term.
+        self._sets: dict[tuple[str, int], frozenset[int]] = {}
+
+    def unknown(self, classes: Classes) -> Value:
+        """A value that is related to no other."""
+        count = classes.count if classes.count <= MAX_TERMS else 0
+        return Value(classes, [self._random.getrandbits(127) for _ in range(count)])
+
+    def elementwise(self, function: str, operands: Sequence[Value]) -> Value:
+        """`function` is the opcode, followed by whatever else changes its meaning."""
+        classes = operands[0].classes
+        for operand in operands[1:]:
+            classes = meet(classes, operand.classes)
+        if classes.count > MAX_TERMS:
+            return Value(classes, ())
+        columns = [_terms_at(operand, classes.first) for operand in operands]
+        return _merged(classes, [self._apply(function, row) for row in zip(*columns, strict=True)])
+
+    def reduce(self, opcode: str, operand: Value, groups: Groups) -> Value:
+        """`opcode` is one of REORDERABLE."""
+        classes = by_multiset(operand.classes, groups, count_repeats=opcode not in IDEMPOTENT)
+        if classes.count > MAX_TERMS or not operand.terms:
+            return self.unknown(classes)
+        held = [
+            {operand.terms[label]: count for label, count in counts.items()}
+            for counts in _group_counts(classes, operand.classes, groups)
+        ]
+        return _merged(classes, [self._fold(opcode, counts) for counts in held])
+
+    def gather(self, layout: str, operand: Value, groups: Groups) -> Value:
+        """`layout` tells apart gathers that put the shards in different places."""
+        classes = by_sequence(operand.classes, groups)
+        if classes.count > MAX_TERMS or not operand.terms or groups.size > MAX_TERMS:
+            return self.unknown(classes)
+        # A gather is the sum of its shards, each times the mask of its place.
+        masks = [_digest(layout, (groups.size, place)) for place in range(groups.size)]
+        terms = [
+            sum(mask * operand.terms[label] for mask, label in zip(masks, labels, strict=False))
+            for labels in _group_labels(classes, operand.classes, groups)
+        ]
+        return _merged(classes, [term % _PRIME for term in terms])
+
+    def receive(self, operand: Value, sources: Ids) -> Value:
+        """Each device takes its source's value, or zeros where the source is -1."""
+        labels = np.where(sources < 0, -1, operand.classes.labels[sources])
+        classes = classes_by(labels)
+        if classes.count > MAX_TERMS or not operand.terms:
+            return self.unknown(classes)
+        terms = [*operand.terms, 0]
+        return _merged(classes, [terms[label] for label in labels[classes.first].tolist()])
+
+    def _apply(self, function: str, terms: Sequence[int]) -> int:
+        if function in _RING:
+            return _RING[function](terms) % _PRIME
+        if function in REORDERABLE:
+            return self._fold(function, Counter(terms))
+        return _digest(function, terms)
+
+    def _fold(self, opcode: str, counts: dict[int, int]) -> int:
+        if opcode == "add":
+            return sum(term * count for term, count in counts.items()) % _PRIME
+        if opcode == "multiply":
+            return math.prod(pow(term, count, _PRIME) for term, count in counts.items()) % _PRIME
+        parts = (self._sets.get((opcode, term), frozenset([term])) for term in counts)
+        members: frozenset[int] = frozenset()
+        for part, count in zip(parts, counts.values(), strict=True):
+            if opcode in IDEMPOTENT:
+                members |= part
+            elif count % 2:  # under xor, pairs cancel
+                members ^= part
+        if len(members) == 1:
+            return min(members)
+        term = _digest(opcode, sorted(members))
+        if len(members) <= _MAX_SET_SIZE:
+            self._sets[opcode, term] = members
+        return term
+
+
+def _digest(function: str, terms: Sequence[int]) -> int:
+    content = b"".join([function.encode(), b"\0", *(term.to_bytes(16) for term in terms)])
+    return int.from_bytes(blake2b(content, digest_size=16).digest()) % _PRIME
+
+
+def _terms_at(value: Value, devices: Ids) -> Sequence[int]:
+    if devices is value.classes.first:
+        return value.terms
+    return [value.terms[label] for label in value.classes.labels[devices].tolist()]
+
+
+@lru_cache(maxsize=64)
+def _group_labels(result: Classes, operand: Classes, groups: Groups) -> list[list[int]]:
+    """For each class of the result, the operand's classes in the group of its first device."""
+    group_of = np.empty_like(groups.ids)
+    group_of[groups.ids] = groups.group_index
+    return [
+        operand.labels[groups.ids[groups.group_index == group]].tolist()
+        for group in group_of[result.first]
+    ]
+
+
+@lru_cache(maxsize=64)
+def _group_counts(result: Classes, operand: Classes, groups: Groups) -> list[Counter[int]]:
+    return [Counter(labels) for labels in _group_labels(result, operand, groups)]
+
+
+def _merged(classes: Classes, terms: list[int]) -> Value:
+    """Classes with the same term become one."""
+    numbers = {term: number for number, term in enumerate(dict.fromkeys(terms))}
+    if len(numbers) < len(terms):
+        classes = classes_by(np.array([numbers[term] for term in terms])[classes.labels])
+    return Value(classes, list(numbers))

@@ -1,0 +1,34 @@
+"""Shardy's own propagation, through jaxlib."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ..ir import Module
+from .base import Context
+
+
+@dataclass(frozen=True)
+class ShardingPropagation:
+    """Give every array a sharding, from those that the program states.
+
+    This is Shardy's `sdy-propagation-pipeline`. It also turns sharding constraints into reshards,
+    gives each user of a constant a copy of its own, and drops code whose result nothing uses.
+    """
+
+    name: ClassVar[str] = "sharding-propagation"
+
+    def run(self, module: Module, context: Context) -> Module:
+        from ..stablehlo.propagation import propagate
+
+        if module.annotations.get("propagated"):
+            context.skipped("", "the shardings have been propagated already")
+            return module
+        result = propagate(module)
+        before, after = _sharded_count(module), _sharded_count(result)
+        context.changed("", f"{after:,} operations have a sharding, where {before:,} had one")
+        return result
+
+
+def _sharded_count(module: Module) -> int:
+    carriers = ("tuple", "get-tuple-element")
+    return sum(any(op.shardings) for op in module.instructions() if op.opcode not in carriers)

@@ -1,0 +1,39 @@
+"""The pass spmd-partitioner."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ..ir import Module
+from ..ir.opcodes import is_collective
+from ..sharding.checks import check_meshes, doubts, require_shardy_form
+from ..sharding.partitioner import partition
+from ..sharding.reverse import ReverseMethod
+from .base import Context
+
+
+@dataclass(frozen=True)
+class SpmdPartitioner:
+    """Turn a global program into the one that each device runs, with real collectives.
+
+    A sharded reverse sends just the ranges that each shard needs (`direct`), or shifts its padding
+    and then mirrors the shards as Shardy and XLA do (`mirror`), or gathers everything (`naive`).
+    """
+
+    name: ClassVar[str] = "spmd-partitioner"
+    reverse: ReverseMethod = "direct"
+
+    def run(self, module: Module, context: Context) -> Module:
+        require_shardy_form(module)
+        check_meshes(module)
+        assumptions = doubts(module)
+        local, more = partition(module, self.reverse)
+        for message, names in (assumptions | more).items():
+            others = f" (and so for {len(names) - 1:,} more)" if names[1:] else ""
+            context.assumed(names[0], message + others)
+        count = sum(is_collective(op.opcode) for op in local.instructions(fused=False))
+        context.changed(
+            "",
+            f"one program for {module.num_partitions:,} partitions, "
+            f"with {count:,} collective{'s' * (count != 1)}",
+        )
+        return local

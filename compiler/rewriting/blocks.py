@@ -1,0 +1,89 @@
+"""Arrays cut into equal blocks along one dimension, and the ops that work block by block."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from ..ir import Instruction, Shape
+from ..ir.attributes import ints
+from ..ir.builder import Builder
+from ..ir.opcodes import ELEMENTWISE
+
+REARRANGING = frozenset({"copy", "reshape", "transpose"})
+# Where the wanted block starts, given its length.
+Start = Callable[[int], Instruction]
+
+
+def is_blockwise(op: Instruction) -> bool:
+    return (op.opcode in REARRANGING or op.opcode in ELEMENTWISE) and not op.shape.dynamic_dims
+
+
+def reshaped_dimension(
+    old: Sequence[int], new: Sequence[int], dimension: int, multiple: int
+) -> int | None:
+    """The new dimension with as many elements before it, and a size that `multiple` divides."""
+    wanted, before = math.prod(old[:dimension]), 1
+    for axis, size in enumerate(new):
+        if before == wanted and (size % multiple == 0 if multiple > 1 else size == 1):
+            return axis
+        before *= size
+    return None
+
+
+def result_dimension(op: Instruction, dimension: int, count: int) -> int | None:
+    """Where a cut of a blockwise op's operand into `count` blocks lies in its result."""
+    if op.opcode == "reshape":
+        return reshaped_dimension(op.operands[0].shape.dims, op.shape.dims, dimension, count)
+    return ints(op, "dimensions").index(dimension) if op.opcode == "transpose" else dimension
+
+
+def operand_dimension(op: Instruction, dimension: int, count: int) -> int | None:
+    """The inverse of `result_dimension`."""
+    if op.opcode == "reshape":
+        return reshaped_dimension(op.shape.dims, op.operands[0].shape.dims, dimension, count)
+    return ints(op, "dimensions")[dimension] if op.opcode == "transpose" else dimension
+
+
+def block_shape(shape: Shape, dimension: int, count: int) -> Shape:
+    return shape.with_dim(dimension, shape.dims[dimension] // count)
+
+
+def remake(
+    op: Instruction, operands: Iterable[Instruction], shape: Shape, builder: Builder
+) -> Instruction:
+    """`op` on other operands, with another shape."""
+    made = builder.copy(op, operands)
+    made.shape = shape
+    made.attrs.pop("sharding", None)
+    return made
+
+
+def block_of(
+    value: Instruction, dimension: int, count: int, start: Start, builder: Builder
+) -> Instruction:
+    if not value.shape.rank:  # a scalar bound of a clamp
+        return value
+    shape = block_shape(value.shape, dimension, count)
+    if value.opcode == "broadcast" and dimension not in ints(value, "dimensions"):
+        return remake(value, value.operands, shape, builder)
+    starts = [builder.constant(0)] * shape.rank
+    starts[dimension] = start(shape.dims[dimension])
+    return builder.dynamic_slice(value, starts, shape.dims)
+
+
+def run_on_blocks(
+    dimensions: Mapping[Instruction, int],
+    given: Mapping[Instruction, Instruction],
+    count: int,
+    start: Start,
+    builder: Builder,
+) -> dict[Instruction, Instruction]:
+    """One block of each blockwise op in `dimensions`, operands first, from the `given` blocks."""
+    blocks = dict(given)
+    for op, dimension in dimensions.items():
+        if op not in blocks:
+            operands = [
+                blocks.get(operand) or block_of(operand, dimension, count, start, builder)
+                for operand in op.operands
+            ]
+            blocks[op] = remake(op, operands, block_shape(op.shape, dimension, count), builder)
+    return blocks

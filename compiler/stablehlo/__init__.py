@@ -1,0 +1,1 @@
+"""StableHLO and Shardy: reader and printer, through jaxlib."""

@@ -1,0 +1,220 @@
+"""Gives a global program that XLA's attributes and custom calls annotate Shardy's form instead."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from ...common.errors import InputError
+from ..hlo.shardings import CommonMesh, MeshSharding, leaf_texts
+from ..ir import Computation, Instruction, Module
+from ..ir import attributes as hlo
+from ..ir.builder import Builder
+from ..ir.sharding import TensorSharding
+from ..ir.verifier import verify
+from . import mlir
+from .manual_regions import join_manual_calls, outline_manual_regions, target_of
+from .mlir import ir
+from .shardings import AXES_ATTRIBUTES, ShardingReader, Shardings, read_collective_axes, read_mesh
+from .structure import carry_shardings, leaf_shardings
+
+_SHARDY_OPS = ("sdy.reshard", "sdy.collective_permute", *AXES_ATTRIBUTES)
+
+
+def import_shardings(module: Module) -> None:
+    """Raises `InputError` at a sharding that makes no sense."""
+    holder = Instruction("", "", module.entry.root.shape, attrs=module.attrs)
+    meshes = hlo.frontend_attributes(holder).get("xla.sdy.meshes")
+    marked = [
+        op
+        for op in module.instructions()
+        if "sharding" in op.attrs or "xla.sdy." in op.attrs.get("frontend_attributes", "")
+    ]
+    if meshes or any("xla.sdy." in op.attrs.get("frontend_attributes", "") for op in marked):
+        hlo.set_frontend_attributes(holder, {"xla.sdy.meshes": None})
+        with mlir.session():
+            _import_shardy(module, marked, meshes or "{}")
+    elif marked or "result_hlo_shardings" in module.entry.annotations:
+        _import_tilings(module, marked)
+    else:
+        return
+    for computation in module.computations():
+        _replace_markers(computation)
+    carry_shardings(module)
+    verify(module)
+
+
+def _each(module: Module, ops: list[Instruction], action: Callable[[Instruction], object]) -> None:
+    for op in ops:
+        try:
+            action(op)
+        except (ValueError, LookupError, ArithmeticError, TypeError) as error:
+            cause = str(error) if str(error).startswith(("has ", "names ", "is ")) else ""
+            cause = cause or f"has a malformed sharding ({error})"
+            raise InputError(f"{module.place(op)} {cause}; check its annotations") from None
+
+
+def _import_shardy(module: Module, marked: list[Instruction], meshes_text: str) -> None:
+    """JAX writes Shardy's attributes as frontend attributes, and XLA then ignores `sharding`."""
+    try:
+        entries = ir.DictAttr(mlir.parse_attribute(meshes_text))
+        meshes = {entry.name: read_mesh(entry.name, entry.attr) for entry in entries}
+    except ValueError as error:
+        raise InputError(f"{module.path}:1: xla.sdy.meshes is malformed ({error})") from None
+    module.annotations = {**module.annotations, "meshes": tuple(meshes.values())}
+    reader = ShardingReader(meshes)
+
+    def read(text: str) -> Shardings:
+        return reader.read(mlir.parse_attribute(text))
+
+    def take(op: Instruction) -> None:
+        op.attrs.pop("sharding", None)
+        marks = {k: v for k, v in hlo.frontend_attributes(op).items() if k.startswith("xla.sdy.")}
+        hlo.set_frontend_attributes(op, dict.fromkeys(marks))
+        annotations = dict(op.annotations)
+        for key, text in marks.items():
+            key = key.removeprefix("xla.sdy.")
+            if key == "sharding":
+                op.shardings = read(text)
+            elif key in ("in_shardings", "out_shardings"):
+                annotations[key] = read(text)
+            elif key == "manual_axes":
+                axes = mlir.sdy.ManualAxesAttr(mlir.parse_attribute(text))
+                annotations[key] = tuple(axes[index] for index in range(len(axes)))
+            elif key == "sharding_rule":
+                annotations[key] = str(mlir.parse_attribute(text))
+            elif key == "sharding_group_id":
+                annotations["group_id"] = int(mlir.parse_attribute(text))
+            elif key == "allowed_direction":
+                annotations["mlir_attributes"] = ((key, str(mlir.parse_attribute(text))),)
+        if target_of(op) in AXES_ATTRIBUTES and (sharding := op.shardings[0]):
+            annotations |= read_collective_axes(target_of(op), marks["xla.sdy.axes"], sharding.mesh)
+        op.annotations = annotations
+
+    _each(module, marked, take)
+    if module.device_count_origin != "stated":
+        count = max((mesh.device_count for mesh in meshes.values()), default=1)
+        module.num_partitions = max(module.num_partitions, count)
+        module.device_count_origin = "inferred"
+    for computation in module.computations():
+        join_manual_calls(computation, module)
+
+
+def _import_tilings(module: Module, marked: list[Instruction]) -> None:
+    entry = module.entry
+    texts = {op: leaf_texts(op.attrs.pop("sharding")) for op in marked}
+    declared = [leaf_texts(text) for text in entry.annotations.get("result_hlo_shardings", ())]
+    if entry.root.opcode == "tuple" and entry.root in texts:
+        declared = [[leaf] for leaf in texts.pop(entry.root)]
+    leaves = dict.fromkeys(leaf for each in (*texts.values(), *declared) for leaf in each)
+    owners = {leaf: op for op, each in reversed(texts.items()) for leaf in each}
+    for leaf in leaves:  # one by one first, to name the instruction that is at fault
+        owner = owners.get(leaf, entry.root)
+        _each(module, [owner], lambda _, leaf=leaf: CommonMesh([leaf], module.num_partitions))  # type: ignore[misc]
+    mesh = CommonMesh(leaves, module.num_partitions)
+    converted: dict[tuple[str, int], MeshSharding] = {}
+    manual_axes: dict[Instruction, tuple[str, ...]] = {}
+
+    def convert(op: Instruction, each: list[str]) -> list[MeshSharding]:
+        shapes = op.shape.leaves
+        keys = list(
+            zip(each * len(shapes) if len(each) == 1 else each, (s.rank for s in shapes), strict=bool(shapes))
+        )
+        converted.update((key, mesh.convert(*key)) for key in keys if key not in converted)
+        return [converted[key] for key in keys]
+
+    def take(op: Instruction) -> None:
+        found = convert(op, texts[op])
+        op.shardings = tuple(_opened(op, each.sharding) for each in found)
+        manual_axes[op] = found[0].manual_axes if found else ()
+        if group := re.search(r"shard_(?:as|like) (\d{1,9})", texts[op][0]):
+            op.annotations = {**op.annotations, "sharding_groups": (int(group[1]),)}
+
+    def take_results(root: Instruction) -> None:
+        found = convert(root, [each[0] if each else "unknown" for each in declared])
+        results = _unless_free(module, "output", [each.sharding for each in found])
+        entry.annotations = {**entry.annotations, "result_shardings": results}
+
+    _each(module, list(texts), take)
+    if declared:
+        _each(module, [entry.root], take_results)
+    parameters = entry.parameters
+    given = iter(_unless_free(module, "parameters", [s for p in parameters for s in leaf_shardings(p)]))
+    for parameter in parameters:
+        parameter.shardings = tuple(next(given) for _ in parameter.shape.leaves)
+    builder = Builder(module)
+    for computation in module.computations():
+        outline_manual_regions(computation, manual_axes, builder, module)
+
+
+def _opened(op: Instruction, sharding: TensorSharding | None) -> TensorSharding | None:
+    """A constraint may leave some dimensions to propagation."""
+    free = re.fullmatch(r"unspecified_dims=(\[.*\])", hlo.string(op, "backend_config"))
+    if not (free and sharding):
+        return sharding
+    open_dims = hlo.parse_ints(free[1])
+    dims = (replace(dim, is_closed=axis not in open_dims) for axis, dim in enumerate(sharding.dims))
+    return replace(sharding, dims=tuple(dims))
+
+
+def _unless_free(module: Module, side: str, shardings: list[TensorSharding | None]) -> Shardings:
+    """Where the header lets XLA choose, "replicated" only fills the place."""
+    flags = re.findall("true|false", module.attrs.get(f"allow_spmd_sharding_propagation_to_{side}", ""))
+    if len(flags) != len(shardings):
+        flags = (flags[:1] or ["false"]) * len(shardings)
+    return tuple(
+        None if flag == "true" and s and not any(dim.axes for dim in s.dims) else s
+        for flag, s in zip(flags, shardings, strict=True)
+    )
+
+
+def _replace_markers(computation: Computation) -> None:
+    """Custom calls that only carry an annotation become Shardy's operations, or vanish."""
+    skipped: dict[Instruction, Instruction] = {}
+    declared: dict[Instruction, Shardings] = {}
+    for op in computation.instructions:
+        target = target_of(op) if len(op.operands) == 1 else ""
+        if target == "xla.sdy.FuncResultSharding":
+            declared[op] = op.shardings
+            skipped[op] = skipped.get(op.operands[0], op.operands[0])
+        elif target == "xla.sdy.ShardingGroup":
+            member = skipped[op] = skipped.get(op.operands[0], op.operands[0])
+            groups = (*member.annotations.get("sharding_groups", ()), op.annotations.get("group_id", 0))
+            member.annotations = {**member.annotations, "sharding_groups": groups}
+        elif target == "Sharding" and not any(op.shardings) and not op.annotations:
+            skipped[op] = skipped.get(op.operands[0], op.operands[0])
+        elif target == "Sharding" and any(op.shardings):
+            _become(op, "sdy.sharding_constraint")
+        elif target == "Sharding":
+            _become(op, "copy")
+        elif target == "xla.sdy.PropagationBarrier":
+            _become(op, "sdy.propagation_barrier")
+        elif target in _SHARDY_OPS:
+            _become(op, target)
+        if not any(op.shardings):
+            op.shardings = ()
+    if declared:
+        computation.annotations = {
+            **computation.annotations,
+            "result_shardings": _declared_by(computation.root, declared),
+        }
+    if skipped:
+        computation.instructions = [op for op in computation.instructions if op not in skipped]
+        for op in computation.instructions:
+            op.redirect(skipped)
+        computation.root = skipped.get(computation.root, computation.root)
+
+
+def _declared_by(value: Instruction, declared: dict[Instruction, Shardings]) -> Shardings:
+    if value.opcode == "tuple":
+        return tuple(s for operand in value.operands for s in _declared_by(operand, declared))
+    # JAX puts a reshape that changes nothing between the marker and the root.
+    while value not in declared and value.opcode == "reshape":
+        if value.operands[0].shape != value.shape:
+            break
+        value = value.operands[0]
+    return declared.get(value) or (None,) * len(value.shape.leaves)
+
+
+def _become(op: Instruction, opcode: str) -> None:
+    op.opcode = opcode
+    op.attrs = {key: op.attrs[key] for key in ("metadata", "frontend_attributes") if key in op.attrs}

@@ -1,0 +1,168 @@
+"""Finds a `shard_map` in the two spellings that HLO has for it, and makes it a manual computation."""
+
+from collections.abc import Mapping
+
+from ...common.errors import InputError
+from ..ir import Computation, Instruction, Module, tuple_shape
+from ..ir.attributes import set_frontend_attributes, string
+from ..ir.builder import Builder
+from ..ir.opcodes import has_side_effect, is_collective
+from ..ir.sharding import DimSharding, TensorSharding
+
+MANUAL_BODY = "xla.sdy.manual_computation_body"
+TO_LOCAL, TO_GLOBAL = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"
+_ENTER, _LEAVE = "SPMDFullToShardShape", "SPMDShardToFullShape"
+
+
+def target_of(op: Instruction) -> str:
+    return string(op, "custom_call_target") if op.opcode == "custom-call" else ""
+
+
+def join_manual_calls(computation: Computation, module: Module) -> None:
+    """Shardy's spelling: a call between a custom call to local shapes and one back."""
+    calls = [
+        op
+        for op in computation.instructions
+        if op.opcode == "call" and "manual_computation_body" in op.callee("to_apply").name
+    ]
+    users = computation.users() if calls else {}
+    replaced: dict[Instruction, Instruction] = {}
+    gone: set[Instruction] = set()
+    for call in calls:
+        before = [*call.operands, *(o for element in call.operands for o in element.operands)]
+        after = [*users[call], *(user for element in users[call] for user in users[element])]
+        enter = next((op for op in before if target_of(op) == TO_LOCAL), None)
+        leave = next((op for op in after if target_of(op) == TO_GLOBAL), None)
+        if (call.operands and not enter) or (call.shape.leaves and not leave):
+            raise _broken(module, call)
+        marks = {key: value for op in (enter, call, leave) if op for key, value in op.annotations.items()}
+        if enter:
+            gone |= {enter, *call.operands}
+            call.operands = enter.operands.copy()
+        if leave:
+            gone |= {leave, *leave.operands} - {call}
+            replaced[leave], call.shape = call, leave.shape
+        call.opcode, call.shardings = "sdy.manual_computation", marks.pop("out_shardings", ())
+        call.annotations = {"in_shardings": (), "manual_axes": ()} | marks
+        set_frontend_attributes(call, {"inlineable": None})
+    computation.instructions = [op for op in computation.instructions if op not in gone]
+    computation.root = replaced.get(computation.root, computation.root)
+    for op in computation.instructions:
+        op.redirect(replaced)
+        if target_of(op) in (TO_LOCAL, TO_GLOBAL) or not gone.isdisjoint(op.operands):
+            raise _broken(module, op)
+
+
+def _broken(module: Module, op: Instruction) -> InputError:
+    return InputError(
+        f"{module.place(op)} belongs to a shard_map whose beginning or end is missing; "
+        "give the program as JAX lowers it"
+    )
+
+
+def outline_manual_regions(
+    computation: Computation,
+    manual_axes: Mapping[Instruction, tuple[str, ...]],
+    builder: Builder,
+    module: Module,
+) -> None:
+    """GSPMD's spelling: whatever lies between SPMDFullToShardShape and SPMDShardToFullShape."""
+    positions = {op: position for position, op in enumerate(computation.instructions)}
+    replacements: dict[Instruction, Instruction] = {}
+    inside: set[Instruction] = set()
+    for exits in _regions(positions):
+        members = _members(exits, positions)
+        inside.update(op for op in members if op.opcode != "parameter")
+        try:
+            manual = _outline(members, exits, manual_axes, builder.at(exits[0]))
+        except (ValueError, LookupError, StopIteration):
+            raise _broken(module, exits[0]) from None
+        if len(exits) == 1:
+            replacements[exits[0]] = manual
+        else:
+            replacements |= {end: builder.element(manual, n) for n, end in enumerate(exits)}
+    for op in inside:  # their copies have the effects now, so they may go with the rest
+        if op.called or has_side_effect(op):
+            op.opcode, op.attrs, op.called = ("custom-call", {"custom_call_target": _ENTER}, {})
+    computation.replace(replacements)
+    computation.remove_unused(op for op in computation.instructions if target_of(op) == _ENTER)
+    for op in computation.instructions:
+        if target_of(op) in (_ENTER, _LEAVE):
+            raise _broken(module, op)
+
+
+def _regions(positions: Mapping[Instruction, int]) -> list[list[Instruction]]:
+    """The exits, grouped: those belong together that share work which cannot be repeated."""
+    leaders: dict[Instruction, Instruction] = {}
+
+    def leader(op: Instruction) -> Instruction:
+        while leaders[op] is not op:
+            leaders[op] = leaders[leaders[op]]
+            op = leaders[op]
+        return op
+
+    exits = [op for op in positions if target_of(op) == _LEAVE]
+    for op in _members(exits, positions) + exits:
+        shared = [o for o in op.operands if o in leaders and target_of(o) != _LEAVE]
+        if target_of(op) == _ENTER:
+            leaders[op] = op
+        elif shared or op.called or is_collective(op.opcode) or target_of(op) == _LEAVE:
+            leaders[op] = op
+            for operand in shared:
+                leaders[leader(operand)] = op
+    regions: dict[Instruction, list[Instruction]] = {}
+    for end in exits:
+        regions.setdefault(leader(end), []).append(end)
+    return list(regions.values())
+
+
+def _members(exits: list[Instruction], positions: Mapping[Instruction, int]) -> list[Instruction]:
+    """All that the exits depend on, back to the entrances, in program order."""
+    found: set[Instruction] = set()
+    pending = [operand for end in exits for operand in end.operands]
+    while pending:
+        op = pending.pop()
+        if op not in found:
+            found.add(op)
+            pending += [] if target_of(op) == _ENTER else op.operands
+    return sorted(found, key=positions.__getitem__)
+
+
+def _outline(
+    members: list[Instruction],
+    exits: list[Instruction],
+    manual_axes: Mapping[Instruction, tuple[str, ...]],
+    builder: Builder,
+) -> Instruction:
+    out_shardings = tuple(end.shardings[0] for end in exits)
+    mesh = next(sharding.mesh for sharding in out_shardings if sharding)
+    outer_axes = manual_axes[exits[0]]
+    axes = tuple(name for name in manual_axes[exits[0].operands[0]] if name not in outer_axes)
+    copies: dict[Instruction, Instruction] = {}
+    operands: list[Instruction] = []
+    in_shardings: list[TensorSharding | None] = []
+    for op in members:
+        if target_of(op) == _LEAVE:
+            raise ValueError("nested in one computation")
+        if target_of(op) != _ENTER and op.opcode != "parameter":
+            copies[op] = builder.copy(op, (copies[operand] for operand in op.operands))
+            continue
+        copies[op] = builder.parameter(len(operands), op.shape)
+        if op.opcode == "parameter":
+            operands.append(op)
+            in_shardings.append(TensorSharding(mesh, (DimSharding(),) * op.shape.rank))
+        else:
+            (source,) = op.operands
+            in_shardings.append(source.shardings[0])
+            # A constraint before the entrance only repeats the manual computation's own sharding.
+            operands.append(source.operands[0] if target_of(source) == "Sharding" else source)
+    results = [copies[end.operands[0]] for end in exits]
+    root = results[0] if len(results) == 1 else builder.tuple(results)
+    body = builder.computation("manual_body", copies.values(), root)
+    shape = exits[0].shape if len(exits) == 1 else tuple_shape(end.shape for end in exits)
+    manual = builder.emit(
+        "sdy.manual_computation", shape, operands, called={"to_apply": body}, name="shard_map"
+    )
+    manual.shardings = out_shardings
+    manual.annotations = {"in_shardings": tuple(in_shardings), "manual_axes": axes}
+    return manual

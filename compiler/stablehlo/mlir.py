@@ -1,0 +1,164 @@
+"""The one module that imports jaxlib. It parses, prints and runs passes, and words MLIR's errors."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from jaxlib.mlir import ir, passmanager
+from jaxlib.mlir._mlir_libs import _jax_mlir_ext
+from jaxlib.mlir.dialects import chlo, sdy, stablehlo
+
+from ...common.errors import InputError, printable
+from ..ir.source import Source
+from .nesting import check_nesting
+
+__all__ = ["chlo", "ir", "sdy", "stablehlo"]
+
+# jaxlib's objects have no types that mypy could follow.
+Attribute = Block = Location = MlirModule = Operation = Type = Value = Any
+
+_TEXT_BUFFER = "-"  # the file name that the parser gives to the text itself
+
+
+@cache
+def _registry() -> Any:
+    stablehlo.register_stablehlo_passes()
+    registry = ir.DialectRegistry()
+    _jax_mlir_ext.register_dialects(registry)
+    return registry
+
+
+@contextmanager
+def session() -> Iterator[None]:
+    """Everything else here runs inside one, and what it made is freed with it."""
+    context = ir.Context(load_on_create_dialects=[])
+    context.enable_multithreading(False)
+    context.append_dialect_registry(_registry())
+    for dialect in (sdy, stablehlo, chlo):
+        dialect.register_dialect(context)
+    with context, ir.Location.unknown():
+        yield
+
+
+class MlirError(Exception):
+    """MLIR's first complaint: its cause, and the location of the operation."""
+
+    def __init__(self, error: Any) -> None:
+        diagnostics = error.error_diagnostics
+        try:
+            message = diagnostics[0].message if diagnostics else error.message
+        except UnicodeDecodeError:
+            message = "unexpected character"
+        super().__init__(printable(" ".join(message.split())[:400]))
+        location = diagnostics[0].location if diagnostics else ir.Location.unknown()
+        self.line, self.source = locate(ir.Location.from_attr(location.attr))
+
+
+def parse(text: str) -> MlirModule:
+    """Text of our own making. Raises `MlirError`."""
+    try:
+        return ir.Module.parse(text)
+    except ir.MLIRError as error:
+        raise MlirError(error) from None
+
+
+def parse_input(content: str | bytes, path: str) -> MlirModule:
+    """A user's text or bytecode, verified."""
+    text = _bytecode_as_text(content, path) if isinstance(content, bytes) else content
+    check_nesting(text, path)
+    try:
+        return parse(text)
+    except MlirError as error:
+        last_line = text.rstrip().count("\n") + 1
+        if error.line >= last_line > 1 or re.search("alias.* never defined", str(error)):
+            remedy = "is the file cut short?"
+        else:
+            remedy = "check that it is StableHLO that this version of jaxlib reads"
+        line = f":{min(error.line, last_line)}" if error.line else ""
+        origin = f" (from {printable(error.source.location)})" if error.source.file else ""
+        raise InputError(f"{path}{line}: {error}{origin}; {remedy}") from None
+
+
+def parse_attribute(text: str) -> Attribute:
+    """Raises `ValueError`."""
+    try:
+        check_nesting(text, "")
+        return ir.Attribute.parse(text)
+    except InputError:
+        raise ValueError("it nests too deeply") from None
+    except ir.MLIRError as error:
+        raise ValueError(str(MlirError(error))) from None
+
+
+def run_pipeline(module: MlirModule, pipeline: str) -> None:
+    """Raises `MlirError`."""
+    manager = passmanager.PassManager.parse(f"builtin.module({pipeline})")
+    manager.enable_verifier(False)  # after each of thirty passes, it would take most of the time
+    try:
+        manager.run(module.operation)
+    except ir.MLIRError as error:
+        raise MlirError(error) from None
+
+
+def pretty(module: MlirModule, *, locations: bool) -> str:
+    return str(module.operation.get_asm(enable_debug_info=locations)).rstrip() + "\n"
+
+
+def forget_text_locations(module: MlirModule) -> None:
+    """What came without a location has a line in text that the user never sees."""
+
+    def forget(op: Operation) -> Any:
+        if locate(op.location)[0]:
+            op.location = ir.Location.unknown()
+        for block in (block for region in op.regions for block in region.blocks):
+            for argument in block.arguments:
+                if locate(argument.location)[0]:
+                    argument.set_location(ir.Location.unknown())
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(forget)
+
+
+def locate(location: Location) -> tuple[int, Source]:
+    """The line in the text if the operation has no location of its own, and else that location."""
+    name = ""
+    while True:
+        kind = type(location)
+        if kind is ir.FileLineColLoc:
+            if location.filename == _TEXT_BUFFER:
+                return location.start_line, Source(name)
+            return 0, Source(name, location.filename, location.start_line)
+        if kind is ir.NameLoc:
+            # JAX wraps the name in the primitive's type, as "add:", and names each frame as well.
+            name = name or ("" if location.name_str.endswith(":") else location.name_str)
+            location = location.child_loc
+        elif kind is ir.CallSiteLoc:
+            location = location.callee
+        elif kind is ir.FusedLoc and location.locations:
+            location = location.locations[0]
+        else:
+            return 0, Source(name)
+
+
+def _bytecode_as_text(content: bytes, path: str) -> str:
+    """In a process of its own, because MLIR's reader crashes on damaged bytecode."""
+    command = [sys.executable, "-P", "-c", f"import {__name__} as m; m._convert_standard_input()"]
+    child = subprocess.run(command, input=content, capture_output=True, check=False)
+    if child.returncode:
+        raise InputError(
+            f"{path}: jaxlib cannot read this MLIR bytecode, which is damaged or from a newer "
+            "version; save the program as text, with as_text(debug_info=True)"
+        )
+    return child.stdout.decode()
+
+
+def _convert_standard_input() -> None:
+    content = sys.stdin.buffer.read()
+    with session():
+        # This also reads plain bytecode, and upgrades what jax.export wrote.
+        module = stablehlo.deserialize_portable_artifact(ir.Context.current, content)
+        sys.stdout.buffer.write(pretty(module, locations=True).encode())

@@ -1,0 +1,36 @@
+"""Runs Shardy's sharding propagation on a module of ours."""
+
+from dataclasses import replace
+
+from ...common.errors import InputError
+from ..ir import Module
+from . import mlir
+from .printer import Printer
+from .reader import convert
+from .writers import write
+
+
+def propagate(module: Module) -> Module:
+    """A new module. Its instructions keep their names, attributes and source locations."""
+    printer = Printer(module, write, lossless=True)
+    with mlir.session():
+        parsed = printer.parse()
+        try:
+            mlir.run_pipeline(parsed, "sdy-propagation-pipeline")
+        except mlir.MlirError as error:
+            _, op = printer.origins.get(error.source.op_name, ("", None))
+            place = module.place(op) if op else module.path
+            raise InputError(f"{place}: Shardy says: {error}; check the shardings") from None
+        entry = printer.symbol(module.entry) if module.entry in printer.public else ""
+        result = convert(parsed, module.path, entry=entry, origins=printer.origins)
+    attrs = module.attrs.copy()
+    if _signature(result) != _signature(module):  # tuples have dissolved
+        aliases = ("input_output_alias", "buffer_donor")
+        attrs = {k: v for k, v in attrs.items() if k not in ("entry_computation_layout", *aliases)}
+        attrs |= {key: result.attrs[key] for key in aliases if key in result.attrs}
+    annotations = {**module.annotations, "meshes": result.annotations["meshes"], "propagated": True}
+    return replace(module, entry=result.entry, attrs=attrs, annotations=annotations)
+
+
+def _signature(module: Module) -> list[object]:
+    return [op.shape for op in (*module.entry.parameters, module.entry.root)]

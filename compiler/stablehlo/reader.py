@@ -1,0 +1,135 @@
+"""Reads StableHLO with Shardy, as text or bytecode."""
+
+import itertools
+from collections.abc import Mapping
+
+from ...common.errors import InputError, excerpt, printable, suggest
+from ..hlo.inference import infer_device_counts, infer_partitioned
+from ..ir import Computation, Module
+from ..ir.sharding import Mesh
+from ..ir.verifier import verify
+from . import control_flow, mlir, special_ops
+from .converter import Converter, Origins, attribute_dict, plain_name, signature
+from .header import read_aliases
+from .mlir import MlirModule, Operation, ir
+from .operations import read_attributes
+from .scope import Scope
+from .shardings import read_mesh
+from .structure import carry_shardings, leaf_shardings
+
+_HANDLERS = control_flow.HANDLERS | special_ops.HANDLERS
+_COUNTS = {"mhlo.num_partitions": "num_partitions", "mhlo.num_replicas": "replica_count"}
+
+
+def read_stablehlo(content: str | bytes, path: str = "<program>", entry: str = "") -> Module:
+    """A verified module, or an `InputError` that names the line.
+
+    It starts at the function `entry`, or else at main, or else at every uncalled function in turn.
+    """
+    with mlir.session():
+        module = convert(mlir.parse_input(content, path), path, entry=entry)
+    _settle_devices(module)
+    verify(module)
+    return module
+
+
+def convert(
+    parsed: MlirModule, path: str, *, entry: str = "", origins: Origins | None = None
+) -> Module:
+    top = parsed.operation
+    symbols = {
+        view.attributes["sym_name"].value: view.operation
+        for view in parsed.body.operations
+        if view.operation.name in ("func.func", "sdy.mesh")
+    }
+    meshes: dict[str, Mesh] = {}
+    converter = Converter(symbols, meshes, _HANDLERS, path, origins or {})
+    roots = _roots(symbols, entry, path)
+    op = top
+    try:
+        for name, op in symbols.items():
+            if op.name == "sdy.mesh":
+                meshes[name] = read_mesh(name, op.attributes["mesh"])
+        functions = []
+        for name in roots:
+            op = symbols[name]
+            arguments, results = signature(op)
+            aliases = read_aliases(arguments, len(results))
+            functions.append(converter.function(name, arguments))
+        op = top
+        attributes = attribute_dict(top.attributes)
+        name = getattr(attributes.pop("sym_name", None), "value", "module")
+        counts = {v: str(int(attributes.pop(k))) for k, v in _COUNTS.items() if k in attributes}
+        attrs, annotations = read_attributes((), attributes)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise converter.refusal(op, error) from None
+    annotations["meshes"] = tuple(meshes.values())
+    if len(functions) == 1:
+        main, attrs = functions[0], aliases | attrs
+    else:
+        main = _each_in_turn(converter, functions)
+        run = printable(", ".join(roots)) or "none, as none has a body"
+        annotations["notes"] = (f"there is no main; the functions that run, in turn: {run}",)
+    module = Module(plain_name(name), main, attrs | counts, dialect="stablehlo")
+    module.path, module.annotations = path, annotations
+    carry_shardings(module)
+    return module
+
+
+def _roots(symbols: Mapping[str, Operation], entry: str, path: str) -> list[str]:
+    defined = [n for n, op in symbols.items() if op.name == "func.func" and op.regions[0].blocks]
+    if entry and entry not in defined:
+        raise InputError(f"{path}: it has no function {excerpt(entry)}; {suggest(entry, defined)}")
+    if entry or "main" in defined:
+        return [entry or "main"]
+    if not any(op.name == "func.func" for op in symbols.values()):
+        raise InputError(f"{path}:1: it defines no function; give one module with a main")
+    called = set()
+
+    def visit(op: Operation) -> ir.WalkResult:
+        for attribute in attribute_dict(op.attributes).values():
+            for item in attribute if isinstance(attribute, ir.ArrayAttr) else (attribute,):
+                if isinstance(item, ir.FlatSymbolRefAttr):
+                    called.add(item.value)
+        return ir.WalkResult.ADVANCE
+
+    for name in defined:
+        symbols[name].walk(visit)
+    return [name for name in defined if name not in called] or defined[:1]
+
+
+def _each_in_turn(converter: Converter, functions: list[Computation]) -> Computation:
+    """A main that calls each function on arguments of its own. The printer leaves it out."""
+    builder = converter.builder
+    scope, calls, numbers = Scope(builder), [], itertools.count()
+    for function in functions:
+        arguments = []
+        for inner in function.parameters:
+            arguments.append(scope.add(builder.parameter(next(numbers), inner.shape)))
+            arguments[-1].shardings = inner.shardings
+        call = builder.emit("call", function.root.shape, arguments, called={"to_apply": function})
+        call.shardings = function.annotations.get("result_shardings", ())
+        calls.append(scope.add(call))
+    main = converter.finish("main", scope, scope.add(builder.tuple(calls)))
+    shardings = tuple(sharding for call in calls for sharding in leaf_shardings(call))
+    main.annotations = {"is_synthetic": True, "result_shardings": shardings}
+    return main
+
+
+def _settle_devices(module: Module) -> None:
+    meshes = {s.mesh for op in module.instructions() for s in op.shardings if s}
+    for computation in module.computations(fused=False):
+        meshes.update(s.mesh for s in computation.annotations.get("result_shardings", ()) if s)
+    is_stated = "num_partitions" in module.attrs
+    if meshes and not is_stated:
+        count = max(max(mesh.device_count, *(i + 1 for i in mesh.device_ids), 1) for mesh in meshes)
+        module.attrs["num_partitions"] = str(count)
+    infer_device_counts(module)
+    if meshes and not is_stated:
+        module.device_count_origin = "inferred"
+    # What JAX lowers is global, so shardings on the arguments alone leave no doubt here.
+    module.partitioned = (
+        not meshes
+        and bool(infer_partitioned(module))
+        and "result_hlo_shardings" not in module.entry.annotations
+    )
