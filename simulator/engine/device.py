@@ -15,6 +15,8 @@ from .records import COMPUTE_STREAM, Run, Stall, Track, Transfer
 from .sharing import Progress
 
 Process = Generator[simpy.Event, None, None]
+# A copy's end is known as soon as it starts, so its `Run` needs no future.
+_Started = tuple[Instruction, Future | Run]
 
 
 @dataclass(frozen=True)
@@ -22,16 +24,20 @@ class Speed:
     """How long a device computes, against its op costs."""
 
     factor: float
-    can_be_slowed: bool  # by transfers in flight
+    meets_transfers: bool  # its compute slows transfers in flight, or they slow it
     jitter_sigma: float = 0.0
     random: np.random.Generator | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class _Thread:
-    """The compute stream, or an asynchronous call beside it."""
+    """The compute stream, or an asynchronous call beside it.
+
+    Its clock runs ahead of SimPy's through work that nothing else can affect or see.
+    """
 
     stream: str
+    now_s: float = 0.0
     last: Run | Transfer | None = None
 
 
@@ -47,7 +53,8 @@ class DeviceProcess:
         self._plan = plan
         self._speed = speed
         self._decisions = {instruction: iter(made) for instruction, made in path.items()}
-        self._started: dict[Hashable, deque[tuple[Instruction, Future]]] = defaultdict(deque)
+        self._started: dict[Hashable, deque[_Started]] = defaultdict(deque)
+        self._calls_running = 0
         self._last_copy: Run | None = None
         self._env.process(self._main())
 
@@ -57,26 +64,42 @@ class DeviceProcess:
         for started in list(self._started.values()):  # work that no done awaits must still end
             while started:
                 yield from self._wait(*started.popleft(), thread)
+        yield from self._catch_up(thread)
         self.port.set_computing(False)
-        self.track.finish_s, self.track.last = self._env.now, thread.last
+        self.track.finish_s, self.track.last = thread.now_s, thread.last
+
+    def _catch_up(self, thread: _Thread) -> Process:
+        if thread.now_s > self._env.now:
+            yield self._env.timeout(thread.now_s - self._env.now)
+        thread.now_s = self._env.now
 
     def _execute(self, computation: Computation, thread: _Thread) -> Process:
+        is_coupled = self._speed.meets_transfers and thread.stream == COMPUTE_STREAM
         for step in self._plan.steps[computation]:
-            if isinstance(step, Compute):
-                yield self._compute(step, thread)
-                self._end_compute(thread)
-            elif isinstance(step, Issue):
+            if type(step) is Compute:
+                run = thread.last = self._new_run(step, thread.stream, thread)
+                if is_coupled:
+                    yield self._compute_beside_transfers(run)
+                    run.end_s = self._env.now
+                thread.now_s = run.end_s
+            elif type(step) is Wait:
+                if started := self._started[step.channel]:
+                    work = started.popleft()[1]
+                    if type(work) is not Run or work.end_s > thread.now_s:
+                        yield from self._wait(step.instruction, work, thread)
+            elif type(step) is Copy:
+                if self._calls_running:  # they share the copy stream
+                    yield from self._catch_up(thread)
+                self._copy(step, thread)
+            elif type(step) is Issue:
+                yield from self._catch_up(thread)
                 future = self._issue(step, thread)
                 if step.blocks:
                     yield from self._wait(step.op.instruction, future, thread)
-            elif isinstance(step, Wait):
-                if started := self._started[step.channel]:
-                    yield from self._wait(step.instruction, started.popleft()[1], thread)
-            elif isinstance(step, Enter):
+            elif type(step) is Enter:
                 yield from self._enter(step.instruction, thread)
-            elif isinstance(step, Copy):
-                self._copy(step, thread)
-            else:
+            elif type(step) is Spawn:
+                yield from self._catch_up(thread)
                 self._spawn(step, thread)
 
     def _enter(self, instruction: Instruction, thread: _Thread) -> Process:
@@ -93,25 +116,21 @@ class DeviceProcess:
         else:
             yield from self._execute(instruction.callees[0], thread)
 
-    def _new_run(self, step: Compute, stream: str, after: Run | Transfer | None) -> Run:
+    def _new_run(self, step: Compute, stream: str, thread: _Thread) -> Run:
         speed = self._speed
-        run = Run(step, self.port.index, stream, self._env.now, after)
+        run = Run(step, self.port.index, stream, thread.now_s, thread.last)
         run.work_s = step.time_s * speed.factor
         if speed.random:
             sigma = speed.jitter_sigma  # log-normal with mean 1
             factors = speed.random.lognormal(-(sigma**2) / 2, sigma, len(step.times_s))
             run.times_s = step.times_s * factors
             run.work_s = float(run.times_s.sum()) * speed.factor
+        run.end_s = run.start_s + run.work_s
         self.track.runs.append(run)
         return run
 
-    def _compute(self, step: Compute, thread: _Thread) -> simpy.Event:
-        run = thread.last = self._new_run(step, thread.stream, thread.last)
-        if thread.stream != COMPUTE_STREAM:
-            return self._env.timeout(run.work_s)
+    def _compute_beside_transfers(self, run: Run) -> simpy.Event:
         self.port.set_computing(True)
-        if not self._speed.can_be_slowed:
-            return self._env.timeout(run.work_s)
         finished = self._env.event()
 
         def finish() -> None:
@@ -121,10 +140,6 @@ class DeviceProcess:
         self.port.compute = run, Progress(self._env, run.work_s, finish)
         self.port.adjust_compute(run.start_s)
         return finished
-
-    def _end_compute(self, thread: _Thread) -> None:
-        assert thread.last
-        thread.last.end_s = self._env.now
 
     def _issue(self, step: Issue, thread: _Thread) -> Future:
         # What an asynchronous call posts is one group, whose parts progress together.
@@ -137,34 +152,43 @@ class DeviceProcess:
         return future
 
     def _copy(self, step: Copy, thread: _Thread) -> None:
-        run = self._new_run(step.work, "copy", thread.last)
-        if self._last_copy and self._last_copy.end_s > run.start_s:
-            run.start_s, run.after = self._last_copy.end_s, self._last_copy
-        done = self._env.timeout(run.start_s - self._env.now + run.work_s)
-        run.end_s = self._env.now + (run.start_s - self._env.now + run.work_s)
+        run, ahead = self._new_run(step.work, "copy", thread), self._last_copy
+        if ahead and ahead.end_s > run.start_s:
+            run.start_s, run.end_s, run.after = ahead.end_s, ahead.end_s + run.work_s, ahead
         self._last_copy = run
-        self._started[step.channel].append((step.work.instructions[0], Future(done, run)))
+        self._started[step.channel].append((step.work.instructions[0], run))
 
     def _spawn(self, step: Spawn, parent: _Thread) -> None:
-        thread = _Thread("async", parent.last)
+        thread = _Thread("async", parent.now_s, parent.last)
 
         def run() -> Process:
             yield from self._execute(step.instruction.callees[0], thread)
+            yield from self._catch_up(thread)
             future.after = thread.last
+            self._calls_running -= 1
 
+        self._calls_running += 1
         future = Future(self._env.process(run()), parent.last)
         self._started[step.channel].append((step.instruction, future))
 
-    def _wait(self, instruction: Instruction, future: Future, thread: _Thread) -> Process:
-        if future.done.processed:
+    def _wait(self, instruction: Instruction, work: Future | Run, thread: _Thread) -> Process:
+        is_main, start_s = thread.stream == COMPUTE_STREAM, thread.now_s
+        after: Run | Transfer | None
+        if isinstance(work, Run):
+            thread.now_s, after, post = max(start_s, work.end_s), work, None
+            if is_main and self._speed.meets_transfers:
+                self.port.set_computing(False)
+                yield from self._catch_up(thread)
+        elif work.done.processed:
             return
-        start_s, is_main = self._env.now, thread.stream == COMPUTE_STREAM
-        if is_main:
-            self.port.set_computing(False)
-        self.waits[thread.stream] = instruction, future
-        yield future.done
-        self.waits.pop(thread.stream, None)
-        if self._env.now > start_s:
-            thread.last = future.after
-            if is_main or future.post:
-                self.track.stalls.append(Stall(instruction, start_s, self._env.now, future.post))
+        else:
+            if is_main:
+                self.port.set_computing(False)
+            self.waits[thread.stream] = instruction, work
+            yield work.done
+            self.waits.pop(thread.stream, None)
+            thread.now_s, after, post = max(start_s, self._env.now), work.after, work.post
+        if thread.now_s > start_s:
+            thread.last = after
+            if is_main or post:
+                self.track.stalls.append(Stall(instruction, start_s, thread.now_s, post))

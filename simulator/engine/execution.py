@@ -1,8 +1,10 @@
 """Runs a plan on a cluster."""
 
+import gc
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -53,6 +55,18 @@ class Execution:
         return float(self.finish_times_s.max())
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A run keeps its records to the end, and searching them for garbage doubles its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Engine:
     """Finds the classes once, then runs as often as asked."""
 
@@ -81,16 +95,18 @@ class Engine:
     def is_long(self) -> bool:
         return self._events * self.conditions.repeats > _LONG_RUN_EVENTS
 
+    @_without_garbage_collection()
     def run(self, what_if: WhatIf = _AS_IT_IS, repeat: int = 0) -> Execution:
         """Raises `DeadlockError` if a device never finishes."""
         env, module = simpy.Environment(), self.plan.module
         engine = CollectiveEngine(env, module, self.network, self._seats, self.classes, what_if)
-        slowdown = self.cluster.topology.device.compute_slowdown if self._seats else 1.0
+        slowdown = self.cluster.topology.device.compute_slowdown
+        is_coupled = bool(self._seats) and max(slowdown, engine.slowdown) > 1
         sigma, seed = self.conditions.jitter_sigma, self.conditions.seed
         processes = []
         for index, device in enumerate(self.classes.devices.tolist()):
             random = np.random.default_rng([seed, repeat, device]) if sigma else None
-            speed = Speed(float(self.cluster.compute_factors[device]), slowdown > 1, sigma, random)
+            speed = Speed(float(self.cluster.compute_factors[device]), is_coupled, sigma, random)
             path = self.control_flow.paths[self.path_of_class[index]]
             port = Port(index, device, slowdown)
             processes.append(DeviceProcess(engine, port, self.plan, path, speed))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 import simpy
@@ -95,31 +94,38 @@ class SharedLinks:
 
     def _solve(self, _: simpy.Event) -> None:
         """Raise all rates together, and stop each flow when one of its links is full."""
-        demand: dict[int, float] = defaultdict(float)
-        rising: set[Flow] = set()
         reached = list(dict.fromkeys(self._changed))
         seen, self._changed = set(reached), []
+        rising: set[Flow] = set()
         for link in reached:
-            for flow, weight in self._flows[link].items():
-                demand[link] += weight
+            for flow in self._flows[link]:
                 if flow not in rising:
                     rising.add(flow)
-                    reached += [other for other in flow.weights if other not in seen]
-                    seen.update(flow.weights)
-        spare = {link: self._bytes_per_s[link] for link in demand}
-        heap = [(spare[link] / weight, link) for link, weight in demand.items()]
+                    for other in flow.weights:
+                        if other not in seen:
+                            seen.add(other)
+                            reached.append(other)
+        users = {link: len(self._flows[link]) for link in reached}
+        demand = {link: sum(self._flows[link].values()) for link in reached}
+        spare = {link: self._bytes_per_s[link] for link in reached}
+        heap = [(spare[link] / demand[link], link) for link in reached if users[link]]
         heapq.heapify(heap)
         while rising:
             listed, link = heapq.heappop(heap)
-            flows = {flow: weight for flow, weight in self._flows[link].items() if flow in rising}
-            if not flows:
+            if not users[link]:
                 continue
-            bytes_per_s = max(spare[link] / sum(flows.values()), listed)
+            flows = self._flows[link]
+            if users[link] < len(flows):
+                flows = {flow: weight for flow, weight in flows.items() if flow in rising}
+                demand[link] = sum(flows.values())
+            bytes_per_s = max(spare[link] / demand[link], listed)
             if heap and bytes_per_s > heap[0][0]:
                 heapq.heappush(heap, (bytes_per_s, link))
                 continue
             for flow in flows:
                 rising.remove(flow)
-                flow.allot(bytes_per_s, link)
+                if bytes_per_s != flow.bytes_per_s:
+                    flow.allot(bytes_per_s, link)
                 for other, weight in flow.weights.items():
                     spare[other] -= weight * bytes_per_s
+                    users[other] -= 1
