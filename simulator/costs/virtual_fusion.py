@@ -17,7 +17,6 @@ from .dataflow import (
     inlined_callees,
 )
 
-import os;MODE=int(os.environ.get("MODE",0))
 _MAX_INPUTS = 48  # arrays that one kernel reads
 _MAX_COPIES = 512  # kernels that recompute one value
 _WAITING = ("get-tuple-element", "opt-barrier", "-done")
@@ -60,9 +59,9 @@ def _count_uses(graph: Dataflow, kind: str) -> None:
         live.append(node)
         if node.role == LIBRARY and _takes_producers(node, kind):
             node.role = ROOT
-        elif kind == "gpu" and node.instruction.opcode == "transpose" and MODE&1:
-            node.stored = True
-            if MODE&2: node.operands[0].stored = True
+        elif kind == "gpu" and node.instruction.opcode == "transpose":
+            # Layout assignment turns it into a copy that stands between its neighbours' kernels.
+            node.stored = node.operands[0].stored = True
         for operand in node.operands:
             operand.uses += 1
             if node.role >= LIBRARY:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...compiler.ir import Instruction, opcodes
+from .contractions import interleaved_operands
 from .dataflow import LIBRARY, LOOP, PRODUCT_OPCODES, Dataflow, Node
 from .kernels import UPDATING_OPCODES, work_of
 from .operations import FLOP_OPCODES, arithmetic
-from .virtual_fusion import part_bytes, MODE
-from .contractions import interleaved_operands
+from .virtual_fusion import part_bytes
 from .work import DATA_MOVEMENT, ELEMENTWISE, Work, combined
 
 _NO_ARITHMETIC = frozenset({"broadcast", "dynamic-slice", "iota", "pad", "reverse", "slice"})
@@ -55,9 +55,10 @@ def kernels_of(graph: Dataflow, kind: str) -> Iterator[tuple[Work, dict[Instruct
                 yield work_of(node.instruction), {node.instruction: 1.0}
         elif node.stored:
             kernels[node] = _start(node)
-            if kind == "gpu" and node.role == LIBRARY and MODE&4:
+            if kind == "gpu" and node.role == LIBRARY:
                 for shape in interleaved_operands(node.instruction):
-                    yield Work(DATA_MOVEMENT, memory_bytes=2 * shape.size_bytes), {node.instruction: 1.0}
+                    copy = Work(DATA_MOVEMENT, memory_bytes=2 * shape.size_bytes)
+                    yield copy, {node.instruction: 1.0}
     for node in graph.nodes:
         _enter(node, kernels)
     for node in graph.nodes:
@@ -120,7 +121,7 @@ def _join_readers(source: Node, kernels: dict[Node, _Kernel], kind: str) -> None
     if count == 1:
         return
     first: dict[int, _Kernel] = {}
-    if source.role == LOOP and not (MODE&8 and (source.instruction.opcode == "transpose" or any(r.instruction.opcode == "transpose" for r in source.kernels))):
+    if source.role == LOOP and not (kind == "gpu" and _meets_transpose(source)):
         first[source.stage] = kernels[source]
     for reader in source.kernels:
         kernel = kernels[reader]
@@ -131,6 +132,10 @@ def _join_readers(source: Node, kernels: dict[Node, _Kernel], kind: str) -> None
             and (kind == "tpu" or opcode not in UPDATING_OPCODES)
         ):
             first.setdefault(reader.stage - (reader.role != LOOP), kernel).join(kernel)
+
+
+def _meets_transpose(source: Node) -> bool:
+    return any(node.instruction.opcode == "transpose" for node in (source, *source.kernels))
 
 
 def _with_epilogues(

@@ -110,7 +110,7 @@ class Liveness:
         made = []
         for leaf in shape.leaves:
             size_bytes, space = footprint(leaf)
-            made.append(Buffer(instruction, size_bytes if space in SPACES else 0, now, now))
+            made.append(Buffer(instruction, size_bytes if space == Space.DEVICE else 0, now, now))
         self.buffers += made
         return made
 
@@ -178,7 +178,9 @@ class Liveness:
         if opcode == "custom-call" and target_of(instruction) in VIEW_TARGETS:
             return operands[0] if len(operands) == 1 else self._stand_in(instruction, inputs)
         results = self._allocate(instruction, instruction.shape)
-        if opcode in _OVERWRITING or (opcode == "fusion" and _is_elementwise(instruction)):
+        if opcode in _OVERWRITING or (
+            opcode == "fusion" and instruction.attrs.get("kind") == "kLoop"
+        ):
             for result in results:
                 result.overwrites = inputs
         for leaf, (operand, part) in updated_operands(instruction).items():
@@ -264,11 +266,3 @@ def _stored(inputs: list[Buffer], step: int) -> list[Buffer]:
 
 def _element(value: Value, index: int) -> Value:
     return value if isinstance(value, Buffer) else value[index]
-
-
-def _is_elementwise(fusion: Instruction) -> bool:
-    return fusion.attrs.get("kind") in KINDS
-
-
-KINDS = {"kLoop"}
-SPACES = {Space.DEVICE}
