@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..common.errors import InputError
@@ -23,6 +24,15 @@ _MLIR = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class Source:
+    """A program that is fetched but not parsed, and so needs no file system any more."""
+
+    content: str | bytes  # bytes only for MLIR bytecode
+    path: str
+    notes: tuple[str, ...] = ()
+
+
 def load_program(
     program: str | Path | object, *, devices: int | None = None, partitioned: bool | None = None
 ) -> Module:
@@ -31,7 +41,7 @@ def load_program(
     `devices` and `partitioned` supply what the program leaves unsaid.
     """
     with _collector_paused():
-        module = _read(program)
+        module = _parse(fetch_program(program))
         if devices is not None:
             set_device_count(module, devices)
         set_partitioned(module, partitioned)
@@ -54,11 +64,13 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _read(program: object) -> Module:
+def fetch_program(program: object) -> Source:
+    if isinstance(program, Source):
+        return program
     if isinstance(program, str) and _is_text(program):
-        return _read_text(program.removeprefix("\ufeff"), "<program>")
+        return Source(program.removeprefix("\ufeff"), "<program>")
     if isinstance(program, str | os.PathLike):
-        return _read_path(Path(program))
+        return _fetch_path(Path(program))
     as_text = getattr(program, "as_text", None)
     if as_text is None:
         remedy = "call its .lower(...) first" if hasattr(program, "lower") else "pass one of those"
@@ -69,26 +81,28 @@ def _read(program: object) -> Module:
     text = as_text(debug_info=True) if hasattr(program, "compile") else as_text()
     if not isinstance(text, str):
         raise InputError("this backend gives no text for a Compiled; pass the Lowered instead")
-    return _read_text(text, f"<{type(program).__name__}>")
+    return Source(text, f"<{type(program).__name__}>")
 
 
 def _is_text(program: str) -> bool:
     return "\n" in program or ("{" in program and not os.path.exists(program))
 
 
-def _read_path(path: Path) -> Module:
+def _fetch_path(path: Path) -> Source:
     if os.path.isdir(path):
         chosen, notes = choose_dump(path)
-        module = _read_path(chosen)
-        module.annotations = {
-            **module.annotations,
-            "notes": (*notes, *module.annotations.get("notes", ())),
-        }
-        return module
+        return replace(_fetch_path(chosen), notes=notes)
     content = read_bytes(path, MAX_PROGRAM_BYTES)
-    if content.startswith(_BYTECODE):
-        return _read_mlir(content, str(path))
-    return _read_text(decode(content, path), str(path))
+    return Source(content if content.startswith(_BYTECODE) else decode(content, path), str(path))
+
+
+def _parse(source: Source) -> Module:
+    content, path = source.content, source.path
+    module = _read_text(content, path) if isinstance(content, str) else _read_mlir(content, path)
+    if source.notes:
+        notes = (*source.notes, *module.annotations.get("notes", ()))
+        module.annotations = {**module.annotations, "notes": notes}
+    return module
 
 
 def _read_text(text: str, path: str) -> Module:

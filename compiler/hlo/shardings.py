@@ -14,7 +14,9 @@ from ..ir.attributes import parse_ints
 from ..ir.groups import Ids, groups_text, parse_groups
 from ..ir.sharding import AxisRef, DimSharding, Mesh, TensorSharding
 
-_METADATA = re.compile(r'metadata=\{(?:"(?:[^"\\]|\\.)*"|\{(?:"(?:[^"\\]|\\.)*"|[^"{}])*\}|[^"{}])*\}')
+_METADATA = re.compile(
+    r'metadata=\{(?:"(?:[^"\\]|\\.)*"|\{(?:"(?:[^"\\]|\\.)*"|[^"{}])*\}|[^"{}])*\}'
+)
 _LEAF = re.compile(r"\{((?:[^{}]|(?<=last_tile_dims=)\{[^{}]*\})*)\}")
 _TILED = re.compile(r"devices=\[([\d,]+)\](<=\[[\d,]+\](?:T\([\d,]+\))?|[\d,]+)")
 _ORDERS_TRIED = 8
@@ -166,7 +168,9 @@ class CommonMesh:
         if single := re.match(r"maximal device=(\d{1,9})", leaf):
             if int(single[1]) >= self._device_count:
                 raise ValueError(f"is placed on device {single[1]}, which the program lacks")
-            return MeshSharding(TensorSharding(Mesh(f"device{single[1]}", (), (int(single[1]),)), ()))
+            return MeshSharding(
+                TensorSharding(Mesh(f"device{single[1]}", (), (int(single[1]),)), ())
+            )
         tiling = _tiling(leaf)
         if tiling is None or len(tiling.tiles) != rank + 1:
             raise ValueError(f"has the sharding {excerpt(leaf)}, which does not fit its shape")

@@ -309,6 +309,9 @@ def signature(function: Operation) -> tuple[list[Attributes], list[Attributes]]:
     function_type = attributes["function_type"].value
     arguments, results = (
         [*map(attribute_dict, attributes[key])] if key in attributes else [{} for _ in types]
-        for key, types in (("arg_attrs", function_type.inputs), ("res_attrs", function_type.results))
+        for key, types in (
+            ("arg_attrs", function_type.inputs),
+            ("res_attrs", function_type.results),
+        )
     )
     return arguments, results

@@ -66,7 +66,8 @@ PAIR_LIST = Codec(
 )
 PRECISION = Codec(
     lambda a: (
-        "{" + ",".join(names).lower() + "}" if set(names := [*map(_enum_value, a)]) - {"DEFAULT"}
+        "{" + ",".join(names).lower() + "}"
+        if set(names := [*map(_enum_value, a)]) - {"DEFAULT"}
         else ""
     ),
     lambda text: (

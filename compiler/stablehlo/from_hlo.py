@@ -117,7 +117,11 @@ def _import_tilings(module: Module, marked: list[Instruction]) -> None:
     def convert(op: Instruction, each: list[str]) -> list[MeshSharding]:
         shapes = op.shape.leaves
         keys = list(
-            zip(each * len(shapes) if len(each) == 1 else each, (s.rank for s in shapes), strict=bool(shapes))
+            zip(
+                each * len(shapes) if len(each) == 1 else each,
+                (s.rank for s in shapes),
+                strict=bool(shapes),
+            )
         )
         converted.update((key, mesh.convert(*key)) for key in keys if key not in converted)
         return [converted[key] for key in keys]
@@ -138,7 +142,9 @@ def _import_tilings(module: Module, marked: list[Instruction]) -> None:
     if declared:
         _each(module, [entry.root], take_results)
     parameters = entry.parameters
-    given = iter(_unless_free(module, "parameters", [s for p in parameters for s in leaf_shardings(p)]))
+    given = iter(
+        _unless_free(module, "parameters", [s for p in parameters for s in leaf_shardings(p)])
+    )
     for parameter in parameters:
         parameter.shardings = tuple(next(given) for _ in parameter.shape.leaves)
     builder = Builder(module)
@@ -158,7 +164,9 @@ def _opened(op: Instruction, sharding: TensorSharding | None) -> TensorSharding 
 
 def _unless_free(module: Module, side: str, shardings: list[TensorSharding | None]) -> Shardings:
     """Where the header lets XLA choose, "replicated" only fills the place."""
-    flags = re.findall("true|false", module.attrs.get(f"allow_spmd_sharding_propagation_to_{side}", ""))
+    flags = re.findall(
+        "true|false", module.attrs.get(f"allow_spmd_sharding_propagation_to_{side}", "")
+    )
     if len(flags) != len(shardings):
         flags = (flags[:1] or ["false"]) * len(shardings)
     return tuple(
@@ -178,7 +186,10 @@ def _replace_markers(computation: Computation) -> None:
             skipped[op] = skipped.get(op.operands[0], op.operands[0])
         elif target == "xla.sdy.ShardingGroup":
             member = skipped[op] = skipped.get(op.operands[0], op.operands[0])
-            groups = (*member.annotations.get("sharding_groups", ()), op.annotations.get("group_id", 0))
+            groups = (
+                *member.annotations.get("sharding_groups", ()),
+                op.annotations.get("group_id", 0),
+            )
             member.annotations = {**member.annotations, "sharding_groups": groups}
         elif target == "Sharding" and not any(op.shardings) and not op.annotations:
             skipped[op] = skipped.get(op.operands[0], op.operands[0])
@@ -217,4 +228,6 @@ def _declared_by(value: Instruction, declared: dict[Instruction, Shardings]) -> 
 
 def _become(op: Instruction, opcode: str) -> None:
     op.opcode = opcode
-    op.attrs = {key: op.attrs[key] for key in ("metadata", "frontend_attributes") if key in op.attrs}
+    op.attrs = {
+        key: op.attrs[key] for key in ("metadata", "frontend_attributes") if key in op.attrs
+    }

@@ -1,4 +1,4 @@
-"""Finds a `shard_map` in the two spellings that HLO has for it, and makes it a manual computation."""
+"""Finds a `shard_map` in either of HLO's spellings, and makes it a manual computation."""
 
 from collections.abc import Mapping
 
@@ -35,7 +35,9 @@ def join_manual_calls(computation: Computation, module: Module) -> None:
         leave = next((op for op in after if target_of(op) == TO_GLOBAL), None)
         if (call.operands and not enter) or (call.shape.leaves and not leave):
             raise _broken(module, call)
-        marks = {key: value for op in (enter, call, leave) if op for key, value in op.annotations.items()}
+        marks = {
+            key: value for op in (enter, call, leave) if op for key, value in op.annotations.items()
+        }
         if enter:
             gone |= {enter, *call.operands}
             call.operands = enter.operands.copy()

@@ -1,4 +1,4 @@
-"""The one module that imports jaxlib. It parses, prints and runs passes, and words MLIR's errors."""
+"""The one module that imports jaxlib: it parses, prints, runs passes and words errors."""
 
 import re
 import subprocess
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
@@ -19,7 +19,13 @@ from .nesting import check_nesting
 __all__ = ["chlo", "ir", "sdy", "stablehlo"]
 
 # jaxlib's objects have no types that mypy could follow.
-Attribute = Block = Location = MlirModule = Operation = Type = Value = Any
+Attribute: TypeAlias = Any
+Block: TypeAlias = Any
+Location: TypeAlias = Any
+MlirModule: TypeAlias = Any
+Operation: TypeAlias = Any
+Type: TypeAlias = Any
+Value: TypeAlias = Any
 
 _TEXT_BUFFER = "-"  # the file name that the parser gives to the text itself
 

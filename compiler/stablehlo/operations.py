@@ -86,7 +86,9 @@ _WITH_ATTRIBUTES = {"compare", "reduce-precision"}
 _SPECS = [
     *(
         _op(opcode.replace("-", "_"))
-        for opcode in sorted(ELEMENTWISE - {*_CHLO_OPCODES, *_WITH_ATTRIBUTES, "stochastic-convert"})
+        for opcode in sorted(
+            ELEMENTWISE - {*_CHLO_OPCODES, *_WITH_ATTRIBUTES, "stochastic-convert"}
+        )
     ),
     *(_op(f"chlo.{opcode}") for opcode in _CHLO_OPCODES),
     *map(_op, ("after_all", "bitcast_convert", "dynamic_update_slice", "partition_id")),
@@ -95,7 +97,9 @@ _SPECS = [
     _op("all_gather", Plain("all_gather_dim", f.DIMENSION, "dimensions"), *_GLOBAL_GROUPS),
     _op("all_reduce", *_GLOBAL_GROUPS, regions=_APPLY),
     _op("all_to_all", Plain("concat_dimension", f.DIMENSION, "dimensions"), *_GROUPS),
-    _op("broadcast_in_dim", Plain("broadcast_dimensions", f.INTS, "dimensions"), opcode="broadcast"),
+    _op(
+        "broadcast_in_dim", Plain("broadcast_dimensions", f.INTS, "dimensions"), opcode="broadcast"
+    ),
     _op("cholesky", Plain("lower", f.FLAG)),
     _op("collective_broadcast", *_GROUPS),
     _op("collective_permute", f.Channel(), Plain("source_target_pairs", f.PAIR_LIST)),

@@ -83,7 +83,7 @@ def read_collective_axes(opcode: str, text: str, mesh: Mesh) -> dict[str, Any]:
     """The annotations of a Shardy collective, from the text of its list of axes."""
     matches = list(_AXIS_LIST.finditer(text))
     lists = tuple(
-        tuple(_spelled_axis(*axis, mesh) for axis in re.findall(_AXIS, match[1]))
+        tuple(_spelled_axis(mesh, *axis) for axis in re.findall(_AXIS, match[1]))
         for match in matches
     )
     if opcode == "sdy.all_to_all":
@@ -92,7 +92,7 @@ def read_collective_axes(opcode: str, text: str, mesh: Mesh) -> dict[str, Any]:
     return {"axes": lists[0] if opcode in _ONE_LIST else lists}
 
 
-def _spelled_axis(quoted: str, pre_size: str, size: str, mesh: Mesh) -> AxisRef:
+def _spelled_axis(mesh: Mesh, quoted: str, pre_size: str, size: str) -> AxisRef:
     name = parse_attribute(quoted).value
     return AxisRef(name, int(pre_size), int(size)) if size else _whole_axis(name, mesh)
 

@@ -156,7 +156,7 @@ def _transfer(converter: Converter, site: Site) -> Results:
     site.shardings = ()
     shape = tuple_shape([data, array_shape("u32"), TOKEN])
     start = converter.plain(site, BY_NAME[site.name], shape)
-    attrs = {k: start.attrs[k] for k in ("channel_id", "is_host_transfer") if k in start.attrs}
+    attrs = {k: v for k, v in start.attrs.items() if k in ("channel_id", "is_host_transfer")}
     if is_send:
         return [converter.emit(site, "send-done", TOKEN, [start], attrs)]
     done = converter.emit(site, "recv-done", tuple_shape([data, TOKEN]), [start], attrs)

@@ -62,7 +62,9 @@ class _Exporter:
             for group in op.annotations.get("sharding_groups", ()):
                 marks = {"sharding_group_id": f"{group} : i64"}
                 member = [replaced.get(op, op)]
-                instructions.append(self._marker("xla.sdy.ShardingGroup", tuple_shape(()), member, marks))
+                instructions.append(
+                    self._marker("xla.sdy.ShardingGroup", tuple_shape(()), member, marks)
+                )
         computation.instructions = instructions
         computation.root = replaced.get(computation.root, computation.root)
         declared = computation.annotations.get("result_shardings", ())
@@ -131,7 +133,9 @@ class _Exporter:
             enter = self._marker(TO_LOCAL, shape, op.operands, marks | axes)
             arguments = [enter] if len(local) == 1 else self._elements(enter)
             made = list(dict.fromkeys([enter, *arguments]))
-        call = self._builder.emit("call", body.root.shape, arguments, op.attrs, called={"to_apply": body})
+        call = self._builder.emit(
+            "call", body.root.shape, arguments, op.attrs, called={"to_apply": body}
+        )
         call.name = op.name
         set_frontend_attributes(call, {"inlineable": "false"})
         if not op.shape.leaves:
