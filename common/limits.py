@@ -18,3 +18,4 @@ MAX_LINKS = 2**25  # in a topology, and crossed by the routes of one instruction
 MAX_EVAL_DEVICES = 1024
 MAX_EVAL_BYTES = 2 * 2**30  # arrays alive at once in the interpreter, over all devices
 MAX_EVAL_STEPS = 5_000_000  # instructions interpreted, over all devices
+MAX_SWEEP_POINTS = 10_000  # in a grid, and in the budget of a tuner

@@ -14,7 +14,7 @@ from ..common.errors import InputError, excerpt, suggest
 from ..common.schema import validate
 from ..common.yaml_files import Document, read_yaml
 from ..compiler.ir import Module
-from ..compiler.load import load_program
+from ..compiler.load import Source, fetch_program, load_program
 from ..topologies.catalog import DEFAULT_PRESET, TopologyChoice, choose_topology, names_file
 from .settings import Settings
 
@@ -60,14 +60,17 @@ class Scenario:
     def topology_or_default(self) -> TopologyChoice:
         return self.topology or choose_topology(Document(DEFAULT_PRESET))
 
-    def load(self) -> Module:
-        settings = self.settings
-        program = settings.program
+    def fetch(self) -> Source:
+        program = self.settings.program
         if _is_path("program", program) and not os.path.exists(program):
             place = self.places.get("program", "")
             raise InputError(f"{place}{program}: no such file or folder; check the path")
+        return fetch_program(program)
+
+    def load(self) -> Module:
+        settings, source = self.settings, self.fetch()
         with self.locating_errors():
-            return load_program(program, devices=settings.devices, partitioned=settings.partitioned)
+            return load_program(source, devices=settings.devices, partitioned=settings.partitioned)
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:

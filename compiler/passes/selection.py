@@ -35,6 +35,24 @@ def select(passes: PassList) -> list[list[Step]]:
     return selected
 
 
+def with_option(passes: Sequence[object], name: str, option: str, value: object) -> list[object]:
+    """`passes` with one option set for the pass or pipeline `name`, and for no other pass."""
+    name, option = _known(name), _key(option)
+    requests = list(_requests(passes))
+    targets = [(n, options) for n, options in requests if n == name or name in _members(n)]
+    if not targets:
+        raise InputError(f"{name} is not among the passes; add it to them")
+    for target, options in targets:
+        others = {m for m in _members(target) if m != name and option in _option_types(m)}
+        if target != name and others:
+            raise InputError(
+                f"in {target}, {option} also reaches {min(others)}; set it for {target}, "
+                "or list the passes one by one"
+            )
+        options[option] = value
+    return [{entry: options} if options else entry for entry, options in requests]
+
+
 def _requests(entries: Sequence[object]) -> Iterator[tuple[str, dict[str, object]]]:
     for entry in entries:
         if isinstance(entry, str):
