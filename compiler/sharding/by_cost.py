@@ -53,7 +53,9 @@ class CostChooser:
         return step_time_s(alone, self._costs)
 
 
-def _alternatives(op: Instruction, rule: Rule, tilings: tuple[Tiling, ...]) -> Iterator[Plan | None]:
+def _alternatives(
+    op: Instruction, rule: Rule, tilings: tuple[Tiling, ...]
+) -> Iterator[Plan | None]:
     """The plans in which each tensor in turn has its way."""
     mesh = commonest_mesh(tilings)
     distinct = {tuple(one.items()): one for one in project(rule, tilings) if one}

@@ -28,6 +28,10 @@ class Plan(NamedTuple):
     results: tuple[Tiling, ...]
     reduced: Axes  # its results are partial along these
 
+    @property
+    def mesh(self) -> Mesh:
+        return commonest_mesh(self.operands)
+
 
 def project(rule: Rule, tilings: Sequence[Tiling]) -> list[Projection]:
     """Axes that follow a partly sharded factor belong to no factor, and are left out."""
@@ -36,12 +40,23 @@ def project(rule: Rule, tilings: Sequence[Tiling]) -> list[Projection]:
         projection: Projection = {}
         for factors, axes in zip(tensor, tiling.dims, strict=True):
             for factor in factors[:-1]:
-                projection[factor], axes = dividing_prefix(axes, rule.sizes[factor])
-                if shard_count(projection[factor]) != rule.sizes[factor]:
-                    axes = ()
+                projection[factor], axes = _take(axes, rule.sizes[factor])
             projection[factors[-1]] = axes
         projections.append(projection)
     return projections
+
+
+def _take(axes: Axes, size: int) -> tuple[Axes, Axes]:
+    """The axes of a major factor of `size`, and those left for the next one.
+
+    Parts of later axes may jump the queue, but only if they fill the factor.
+    """
+    taken: Axes = ()
+    left: Axes = ()
+    for axis in axes:
+        own, rest = dividing_prefix((axis,), size // shard_count(taken))
+        taken, left = taken + own, left + rest
+    return (taken, left) if shard_count(taken) == size else (dividing_prefix(axes, size)[0], ())
 
 
 def plan_for(rule: Rule, chosen: Sequence[Axes], mesh: Mesh) -> Plan:

@@ -183,7 +183,13 @@ class Emitter:
         return self.build.compare("GE", iota, self.build.broadcast(self.scalar(bound), dims))
 
     def mask(
-        self, value: Instruction, tiling: Tiling, dim: int, starts: Ids, size: int, fill: Instruction
+        self,
+        value: Instruction,
+        tiling: Tiling,
+        dim: int,
+        starts: Ids,
+        size: int,
+        fill: Instruction,
     ) -> Instruction:
         """`fill` wherever shards that begin at `starts` lie outside a dimension of `size`."""
         dims, place = value.shape.dims, (tiling.mesh, tiling.dims[dim])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from ..ir import Computation, Instruction, Module
 from ..ir.builder import Builder
 from ..ir.graph import post_order
-from .axes import Axes, axes_text, shared, without
+from .axes import Axes, axes_text, merged, shared, without
 from .choice import Plan, commonest_mesh, plan_for, shardy_axes
 from .factors import Rule, tensors_of
 from .rules import rule_of, signature
@@ -15,6 +15,7 @@ from .tiling import Tiling, declared, is_single_device, leaf_slices, sharding_of
 Chooser = Callable[[Instruction, Rule, tuple[Tiling, ...]], Plan | None]
 
 _CARRIERS = ("parameter", "tuple", "get-tuple-element")
+_RESHARDS = ("sdy.reshard", "sdy.sharding_constraint")
 
 
 def shardy_plan(op: Instruction, rule: Rule, tilings: tuple[Tiling, ...]) -> Plan:
@@ -65,6 +66,8 @@ class _Inserter:
                 continue
             self._fit_operands(op, plan)
             value = self._fit_results(op, plan) if plan else op
+            if op.opcode == "sdy.reshard" and _gained(op.operands[0], declared(op)[0]):
+                value = self._reshard(op, op.operands[0], declared(op)[0], "the operand ")
             if value is not op:
                 seen_as[op] = value
             order.append(value)
@@ -80,9 +83,9 @@ class _Inserter:
         values = (*op.operands, op)
         if op.opcode in _CARRIERS or not any(value.shardings for value in values):
             return None
-        key = signature(op), *(value.shardings for value in values)
+        tilings = tuple(tiling for value in values for tiling in declared(value))
+        key = signature(op), tilings
         if key not in self._plans:
-            tilings = tuple(tiling for value in values for tiling in declared(value))
             rule = rule_of(op)
             fits = rule and not rule.is_custom and rule.fits(op)
             one_mesh = len({tiling.mesh.axes for tiling in tilings} - {()}) == 1
@@ -94,7 +97,7 @@ class _Inserter:
     def _fit_operands(self, op: Instruction, plan: Plan | None) -> None:
         wanted = self._destinations(op)
         if wanted is None:
-            is_collective = op.opcode.startswith("sdy.") and op.opcode != "sdy.reshard"
+            is_collective = op.opcode.startswith("sdy.") and op.opcode not in _RESHARDS
             if op.opcode in _CARRIERS or is_collective or not op.operands:
                 return
             current = [tiling for operand in op.operands for tiling in declared(operand)]
@@ -145,7 +148,10 @@ class _Inserter:
         """What the users of `op` read: its results, reduced and in their original shardings."""
         original = declared(op)
         pending = without(plan.reduced, original[0].unreduced) if original else ()
-        chosen = [new.with_unreduced(old.unreduced) for old, new in zip(original, plan.results, strict=True)]
+        chosen = [
+            new.with_unreduced(old.unreduced)
+            for old, new in zip(original, plan.results, strict=True)
+        ]
         stay = list(map(Tiling.same_placement, original, chosen))
         if all(stay) and not pending:
             return op
@@ -178,13 +184,20 @@ class _Inserter:
             parts.append(self._each_leaf(op, part, convert, first + leaves.start))
         made = builder.tuple(parts)
         made.shardings = tuple(
-            sharding for part in parts for sharding in part.shardings or [None] * len(part.shape.leaves)
+            sharding
+            for part in parts
+            for sharding in part.shardings or [None] * len(part.shape.leaves)
         )
         self._tuples.add(made)
         return made
 
     def _all_reduce(
-        self, op: Instruction, value: Instruction, axes: Axes, role: str, tiling: Tiling | None = None
+        self,
+        op: Instruction,
+        value: Instruction,
+        axes: Axes,
+        role: str,
+        tiling: Tiling | None = None,
     ) -> Instruction:
         if not axes:
             return value
@@ -193,11 +206,42 @@ class _Inserter:
         reduced = tiling.with_unreduced(without(tiling.unreduced, axes))
         return sdy_op(self._builder.at(op), "all_reduce", value, reduced, axes=axes)
 
-    def _reshard(self, op: Instruction, value: Instruction, target: Tiling, role: str) -> Instruction:
+    def _reshard(
+        self, op: Instruction, value: Instruction, target: Tiling, role: str
+    ) -> Instruction:
         (source,) = declared(value)
         if source.same_placement(target):
             return value
         if not target.mesh.axes:
             target = target._replace(mesh=source.mesh)
         self.log.append((op.name, f"{role}goes from {source} to {target}"))
+        if gained := _gained(value, target):
+            return _unreduce(self._builder.at(op), value, target, gained)
         return sdy_op(self._builder.at(op), "reshard", value, target)
+
+
+def _gained(value: Instruction, target: Tiling) -> Axes:
+    """The axes that become unreduced. Without a sharding of its own, a value has no such step."""
+    (source,) = declared(value)
+    is_comparable = source.mesh.axes == target.mesh.axes
+    return without(target.unreduced, source.unreduced) if is_comparable else ()
+
+
+def _unreduce(builder: Builder, value: Instruction, target: Tiling, gained: Axes) -> Instruction:
+    """Shardy has operations of their own for the axes that become unreduced."""
+    (source,) = declared(value)
+    ends = (shared(axes, gained) for axes in source.dims)
+    held = [
+        own if merged(kept + own) == axes else ()
+        for own, kept, axes in zip(ends, target.dims, source.dims, strict=True)
+    ]
+    dims = (axes + own for axes, own in zip(target.dims, held, strict=True))
+    tiling = target.with_dims(dims).with_unreduced(source.unreduced)
+    if not source.same_placement(tiling):
+        value = sdy_op(builder, "reshard", value, tiling)
+    if copied := without(gained, tiling.axes):
+        tiling = tiling.with_unreduced(without(target.unreduced, tiling.axes))
+        value = sdy_op(builder, "replicated_to_unreduced", value, tiling, axes=copied)
+    if any(held):
+        value = sdy_op(builder, "sharded_to_unreduced", value, target, axes=tuple(held))
+    return value

@@ -34,7 +34,9 @@ def lower_dynamic_update_slice(
     for dim in split:
         block, length = shape.dims[dim], min(sizes[dim], shape.dims[dim])
         start = _clamp(emit, starts[dim], whole.shape.dims[dim] - sizes[dim])
-        start = emit.arithmetic("subtract", start, emit.offset(tiling.mesh, tiling.dims[dim], block))
+        start = emit.arithmetic(
+            "subtract", start, emit.offset(tiling.mesh, tiling.dims[dim], block)
+        )
         starts[dim] = _clamp(emit, start, block - length)
         shifts[dim] = emit.arithmetic("subtract", start, starts[dim])
         margin = length - 1
@@ -55,7 +57,9 @@ def _clamp(emit: Emitter, value: Instruction, highest: int) -> Instruction:
 
 def _split_dims(dims: SliceDims, operand: Value) -> list[int]:
     """The operand's sharded dimensions of which a slice takes one entry."""
-    shared = {d for own, d in dims.to_operand.items() if dims.slices.dims[own] == dims.operand.dims[d]}
+    shared = {
+        d for own, d in dims.to_operand.items() if dims.slices.dims[own] == dims.operand.dims[d]
+    }
     return [dim for dim, axes in enumerate(operand.tiling.dims) if axes and dim not in shared]
 
 
@@ -145,8 +149,6 @@ def lower_scatter(
         summed = [dim for dim in dims.to_indices if dim not in dims.to_operand]
         for index, opcode in enumerate(reducer_opcodes(op.callee("to_apply")) or ()):
             neutral, update = identity(opcode, inputs[index].shape.dtype), count + 1 + index
-            inputs[index] = emit.on_first_shard(
-                first.tiling.mesh, plan.reduced, inputs[index], neutral
-            )
+            inputs[index] = emit.on_first_shard(plan.mesh, plan.reduced, inputs[index], neutral)
             inputs[update] = emit.without_padding(operands[update], summed, neutral)
     return emit.like(op, inputs, shape)

@@ -24,7 +24,9 @@ def local_rule(op: Instruction, rule: Rule) -> Rule:
     if op.opcode == "concatenate":
         return rule.with_kind(ints(op, "dimensions"), Kind.PERMUTATION)
     count = rule.operand_count
-    read, written = (frozenset().union(*side) for side in (rule.factors[:count], rule.factors[count:]))
+    read, written = (
+        frozenset().union(*side) for side in (rule.factors[:count], rule.factors[count:])
+    )
     whole = {f for f in read - written if rule.kinds[f] is not Kind.REDUCTION}
     if op.opcode not in _GENERATORS:
         whole |= written - read

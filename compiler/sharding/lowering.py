@@ -20,7 +20,18 @@ from .tiling import Tiling, in_axes_of, replicated, simplified
 
 # A partial sum may pass through these: in all operands at once, or in just one.
 _LINEAR = frozenset(
-    "add broadcast concatenate convert copy negate reshape slice subtract transpose".split()
+    [
+        "add",
+        "broadcast",
+        "concatenate",
+        "convert",
+        "copy",
+        "negate",
+        "reshape",
+        "slice",
+        "subtract",
+        "transpose",
+    ]
 )
 _LINEAR_IN_ONE = {"dot": (0, 1), "multiply": (0, 1), "divide": (0,)}
 
@@ -68,8 +79,7 @@ class Lowering:
         reducers = reducer_opcodes(op.callee("to_apply")) if "to_apply" in op.called else ()
         if reducers is None:
             return Value(_reduce_gathered(emit, op, local, plan), op.shape, plan.results)
-        mesh = commonest_mesh(plan.operands)
-        partial = (Tiling(mesh, t.dims, t.unreduced + plan.reduced) for t in plan.results)
+        partial = (Tiling(plan.mesh, t.dims, t.unreduced + plan.reduced) for t in plan.results)
         return Value(local, op.shape, tuple(partial), reducers)
 
 
@@ -147,7 +157,7 @@ def _lower_reduce(
             neutral = identity(opcodes[index], initial.shape.dtype)
             if initial.opcode != "constant" or literal_value(initial) != neutral:
                 # Only one device may count the initial value.
-                mesh, fill = value.tiling.mesh, emit.build.constant(neutral, initial.shape.dtype)
+                mesh, fill = plan.mesh, emit.build.constant(neutral, initial.shape.dtype)
                 inputs[count + index] = emit.on_first_shard(mesh, plan.reduced, initial, neutral)
         inputs[index] = emit.without_padding(value, ints(op, "dimensions"), fill)
     return emit.like(op, inputs, shape)

@@ -19,9 +19,18 @@ from .tiling import Tiling, declared, sharding_of, simplified, tilings_of
 MAX_INLINED_INSTRUCTIONS = 1_000_000  # past this, calls stay calls
 
 _RESHARDS = frozenset(
-    f"sdy.{name}"
-    for name in "all_gather all_reduce all_slice all_to_all collective_permute reduce_scatter "
-    "replicated_to_unreduced reshard sharded_to_unreduced sharding_constraint".split()
+    {
+        "sdy.all_gather",
+        "sdy.all_reduce",
+        "sdy.all_slice",
+        "sdy.all_to_all",
+        "sdy.collective_permute",
+        "sdy.reduce_scatter",
+        "sdy.replicated_to_unreduced",
+        "sdy.reshard",
+        "sdy.sharded_to_unreduced",
+        "sdy.sharding_constraint",
+    }
 )
 _FORWARDS = ("parameter", "tuple", "get-tuple-element", "sdy.propagation_barrier")
 
@@ -40,7 +49,8 @@ def partition(module: Module, reverse: ReverseMethod) -> tuple[Module, dict[str,
     annotations = dict(module.annotations)
     for key, leaves in signature.items():
         annotations[key] = tuple(
-            (shape, None if tiling.is_replicated else sharding_of(tiling)) for shape, tiling in leaves
+            (shape, None if tiling.is_replicated else sharding_of(tiling))
+            for shape, tiling in leaves
         )
     attrs = {key: text for key, text in module.attrs.items() if key != "entry_computation_layout"}
     made = replace(module, entry=local, attrs=attrs, partitioned=True, annotations=annotations)
@@ -76,14 +86,21 @@ class _Partitioner:
         return self._users[computation]
 
     def computation(
-        self, original: Computation, arguments: list[tuple[Tiling, ...]], results: tuple[Tiling, ...]
+        self,
+        original: Computation,
+        arguments: list[tuple[Tiling, ...]],
+        results: tuple[Tiling, ...],
     ) -> Computation:
         key = original, tuple(arguments), results
         if not self.inlines and key in self._made:
             return self._made[key]
         body = _Body(self)
         parameters = [
-            Value(body.emit.like(parameter, [], local_shape(parameter.shape, own)), parameter.shape, own)
+            Value(
+                body.emit.like(parameter, [], local_shape(parameter.shape, own)),
+                parameter.shape,
+                own,
+            )
             for parameter, own in zip(original.parameters, arguments, strict=True)
         ]
         result = body.run(original, parameters)
@@ -174,9 +191,13 @@ class _Body:
         }
         return Value(loop, op.shape, wanted)
 
-    def _call_out(self, op: Instruction, operands: list[Value], wanted: tuple[Tiling, ...]) -> Value:
+    def _call_out(
+        self, op: Instruction, operands: list[Value], wanted: tuple[Tiling, ...]
+    ) -> Value:
         """A conditional, or a call that stays one. Callees take their operands as they are."""
-        made = self.emit.like(op, [value.local for value in operands], local_shape(op.shape, wanted))
+        made = self.emit.like(
+            op, [value.local for value in operands], local_shape(op.shape, wanted)
+        )
         tilings, make = [value.tilings for value in operands], self._partitioner.computation
         if op.opcode == "conditional":
             pairs = zip(op.branches, tilings[1:], strict=True)

@@ -69,7 +69,11 @@ class _Reshard:
         kept = without(source.unreduced, pending)
         gained = without(target.unreduced, kept)
         steps = list(reshard_steps(source.with_unreduced(kept), target, self.sizes))
-        if steps and steps[0].kind == "all_slice" and same_devices(steps[0].result.mesh, source.mesh):
+        if (
+            steps
+            and steps[0].kind == "all_slice"
+            and same_devices(steps[0].result.mesh, source.mesh)
+        ):
             pending = self._slice(steps.pop(0), pending)
         if pending:
             self.local = self.emit.collective(
@@ -143,7 +147,9 @@ class _Reshard:
                 self.local = emit.collective("all-gather", self.local, mesh, axes, dim)
             else:
                 block = self.local.shape.dims[dim]
-                zeros = emit.build.full(self.local.shape.with_dim(dim, block * shard_count(axes)), 0)
+                zeros = emit.build.full(
+                    self.local.shape.with_dim(dim, block * shard_count(axes)), 0
+                )
                 self.local = emit.paste(zeros, self.local, {dim: emit.offset(mesh, axes, block)})
                 unreduced = without(unreduced, axes)
             self._trim(step, dim)

@@ -72,7 +72,9 @@ def direct_windows(
     return windows
 
 
-def _direct(emit: Emitter, value: Value, target: Tiling, dims: frozenset[int]) -> Instruction | None:
+def _direct(
+    emit: Emitter, value: Value, target: Tiling, dims: frozenset[int]
+) -> Instruction | None:
     windows = direct_windows(value.tiling, target, value.shape.dims, dims)
     return fetch(emit, value.local, target.mesh, windows) if windows else None
 

@@ -102,7 +102,7 @@ def _colours(sources: Ids, targets: Ids, places: Ids, lengths: Ids) -> Ids:
     stays = sources == targets
     longest = np.zeros((colours.max() + 1, len(lengths)), np.int64)
     np.maximum.at(longest, colours[~stays], lengths.T[~stays])
-    return np.where(stays & (lengths.T > longest[colours]).any(axis=1), -1, colours)
+    return np.where(stays & (longest[colours] < lengths.T).any(axis=1), -1, colours)
 
 
 def _number(*keys: Ids) -> Ids:

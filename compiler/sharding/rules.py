@@ -9,10 +9,22 @@ from ..ir.opcodes import ELEMENTWISE
 from .factors import Kind, Rule, RuleBuilder, parse_rule
 from .slices import gather_rule, scatter_rule
 
-_ELEMENTWISE_TARGETS = frozenset(
-    "AllocateBuffer CompactWyHelper InspectSharding LayoutConstraint MoveToDevice MoveToHost Pin "
-    "Unpin X64Combine X64SplitHigh X64SplitLow annotate_device_placement mhlo.erf mhlo.tan "
-    "xla.megascale.provide_metadata".split()
+_ELEMENTWISE_TARGETS = (
+    "AllocateBuffer",
+    "CompactWyHelper",
+    "InspectSharding",
+    "LayoutConstraint",
+    "MoveToDevice",
+    "MoveToHost",
+    "Pin",
+    "Unpin",
+    "X64Combine",
+    "X64SplitHigh",
+    "X64SplitLow",
+    "annotate_device_placement",
+    "mhlo.erf",
+    "mhlo.tan",
+    "xla.megascale.provide_metadata",
 )
 
 
@@ -145,7 +157,9 @@ def _convolution(op: Instruction, builder: RuleBuilder) -> None:
         pairs = zip(labels, letters, strict=True)
         builder.add(size, [None if c == "-" else label.index(c) for label, c in pairs], kind)
 
-    batch_groups, feature_groups = (integer(op, f"{k}_group_count", 1) for k in ("batch", "feature"))
+    batch_groups, feature_groups = (
+        integer(op, f"{k}_group_count", 1) for k in ("batch", "feature")
+    )
     if batch_groups > 1:
         add(batch_groups, "bof")
     add(out["b"], "b-b")

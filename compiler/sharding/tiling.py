@@ -110,6 +110,8 @@ def tilings_of(shardings: Sequence[TensorSharding | None], shape: Shape) -> tupl
 
 
 def declared(instruction: Instruction) -> tuple[Tiling, ...]:
+    while instruction.opcode == "sdy.propagation_barrier" and not instruction.shardings:
+        instruction = instruction.operands[0]
     return tilings_of(instruction.shardings, instruction.shape)
 
 

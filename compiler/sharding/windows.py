@@ -141,7 +141,14 @@ def lower_reduce_window(
             starts = _firsts(axes, block * given[dim].stride)
             for index, value in enumerate(operands[:count]):
                 inputs[index], dims[dim] = _under_windows(
-                    emit, value, inputs[index], dim, given[dim], starts, block, inputs[count + index]
+                    emit,
+                    value,
+                    inputs[index],
+                    dim,
+                    given[dim],
+                    starts,
+                    block,
+                    inputs[count + index],
                 )
     return emit.like(op, inputs, shape, window=window_text(dims))
 

@@ -1,0 +1,72 @@
+"""Shardy's own passes, through jaxlib, as an oracle for ours."""
+
+import re
+from functools import cache
+
+from hlosim.compiler.ir.graph import post_order
+from hlosim.compiler.passes.base import Context
+from hlosim.compiler.passes.registry import pass_class
+from hlosim.compiler.sharding.tiling import declared
+from hlosim.compiler.stablehlo import mlir
+from hlosim.compiler.stablehlo.reader import read_stablehlo
+
+INSERT_RESHARDS = "func.func(sdy-insert-explicit-reshards{enable-full-version=true})"
+TO_COLLECTIVES = "func.func(sdy-reshard-to-collectives)"
+
+
+def shardy(text, pipeline):
+    with mlir.session():
+        module = mlir.parse(text)
+        mlir.run_pipeline(module, pipeline)
+        return mlir.pretty(module, locations=False)
+
+
+def ours(text, name):
+    """One pass on its own, without the manager's checks: upstream mixes meshes of any size."""
+    return pass_class(name)().run(read_stablehlo(text), Context(None))
+
+
+def dataflow(module):
+    """Equal for programs that do the same work in the same shardings, whatever names and order."""
+
+    @cache
+    def of(computation):
+        keys = {}
+        for op in post_order(computation.instructions):
+            keys[op] = hash(_describe(op, keys, tuple(map(of, op.callees))))
+        reshards = sorted(key for op, key in keys.items() if op.opcode.startswith("sdy."))
+        return hash((keys[computation.root], *reshards))
+
+    return of(module.entry)
+
+
+def _describe(op, keys, callees):
+    operands = tuple(keys[operand] for operand in op.operands)
+    if op.opcode in ("tuple", "get-tuple-element"):
+        return op.attrs.get("index"), operands
+    placements = tuple(
+        None if t.is_replicated else (t.mesh.axes, t.mesh.device_ids, t.dims, t.unreduced)
+        for t in declared(op)
+    )
+    axes = op.annotations.get("axes"), op.annotations.get("moves")
+    return op.opcode, op.shape, op.literal, placements, axes, operands, callees
+
+
+def upstream_modules(text):
+    """A test file's functions, each as a module with the meshes and functions that it needs."""
+    for chunk in re.split(r"^// -----.*$", text, flags=re.M):
+        chunk = re.sub(r"^\s*//.*$", "", chunk, flags=re.M)
+        meshes = re.findall(r"^\s*sdy\.mesh .*$", chunk, flags=re.M)
+        pieces = re.split(
+            r"^(?=func\.func )", re.sub(r"(?m)^\s*sdy\.mesh .*$", "", chunk), flags=re.M
+        )
+        functions = {re.search(r"@([\w.$]+)", piece)[1]: piece for piece in pieces[1:]}
+        for name in functions:
+            others = "".join(piece for other, piece in functions.items() if other != name)
+            if re.search(rf"@{re.escape(name)}\b", others):
+                continue
+            needed = [name]
+            for caller in needed:
+                named = dict.fromkeys(re.findall(r"@([\w.$]+)", functions[caller]))
+                needed += [callee for callee in named if callee in functions.keys() - set(needed)]
+            yield name, "\n".join([pieces[0], *meshes, *(functions[own] for own in needed)])
