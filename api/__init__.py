@@ -3,12 +3,19 @@
 Only the names in `__all__` are public. Submodules may change in any release.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from .common.errors import DeadlockError, HlosimError, InputError
 from .scenarios import runner as _runner
 from .scenarios.results import Comparison, Result
 from .scenarios.scenario import open_scenario as _open_scenario
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 __all__ = [
     "Comparison",
@@ -18,6 +25,7 @@ __all__ = [
     "Result",
     "compare",
     "simulate",
+    "sweep",
 ]
 
 
@@ -43,3 +51,26 @@ def compare(
     With `program2` or `topology2`, set that against the first instead; passes then apply to both.
     """
     return Comparison(_runner.compare_targets(program, program2, topology2, settings))
+
+
+def sweep(
+    program: object,
+    sweep: Any = None,
+    *,
+    workers: int | None = 1,
+    scheduler: str | None = None,
+    out: str | PathLike[str] | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Simulate every combination of the values in `sweep`, such as {"topology": [...]}.
+
+    A row for each point; one that fails has its message under `error`. `workers` starts local
+    Dask processes, for which a script needs `if __name__ == "__main__":`. `out` gets the CSV,
+    the plots and each point as it finishes; points found there are not simulated again.
+    """
+    from .reports.sweep_table import sweep_frame
+    from .scenarios.sweep import run_sweep
+    from .scenarios.sweep.evaluator import Resources
+
+    resources = Resources(workers, scheduler, None if out is None else Path(out))
+    return sweep_frame(run_sweep(program, {"sweep": sweep, **settings}, resources))

@@ -11,6 +11,7 @@ from .listing import list_all
 from .options import tell
 from .rewrite import evaluate, opt
 from .simulate import compare, run
+from .sweep import sweep
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(compare)
+app.command()(sweep)
 app.command()(opt)
 app.command("eval")(evaluate)
 app.command("list")(list_all)

@@ -19,3 +19,4 @@ MAX_EVAL_DEVICES = 1024
 MAX_EVAL_BYTES = 2 * 2**30  # arrays alive at once in the interpreter, over all devices
 MAX_EVAL_STEPS = 5_000_000  # instructions interpreted, over all devices
 MAX_SWEEP_POINTS = 10_000  # in a grid, and in the budget of a tuner
+MAX_WORKERS = 1024  # local processes of a sweep

@@ -1,0 +1,106 @@
+"""`hlosim sweep`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..common.errors import InputError, excerpt, printable
+from ..common.yaml_files import parse_yaml
+from .options import (
+    JsonOption,
+    PassesOption,
+    SetOption,
+    Target,
+    TopologyOption,
+    given_settings,
+    print_json,
+    tell,
+)
+
+if TYPE_CHECKING:
+    from ..scenarios.sweep.evaluator import Resources
+
+WorkersOption = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Local processes; 1 starts none. Default: one for each core."),
+]
+SchedulerOption = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+]
+
+
+def sweep(
+    target: Target,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=A,B",
+            help="A key and its values, such as topology.nic_bandwidth=100Gb/s,400Gb/s. "
+            "Repeat it for a grid. It replaces a scenario's own sweep.",
+        ),
+    ] = None,
+    topology: TopologyOption = None,
+    passes: PassesOption = None,
+    assignments: SetOption = None,
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
+    as_json: JsonOption = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Write the table and plots here, and each point as it finishes."
+        ),
+    ] = None,
+) -> None:
+    """Simulate every combination of some settings' values, and set them side by side."""
+    from ..reports.sweep_summary import sweep_summary
+    from ..reports.sweep_table import sweep_data
+    from ..scenarios.sweep import run_sweep
+
+    given = given_settings(topology, passes, assignments)
+    given["sweep"] = varied(vary) or given.get("sweep")
+    with counting(workers, scheduler, out) as resources:
+        result = run_sweep(target, given, resources)
+    if as_json:
+        print_json(sweep_data(result))
+    else:
+        print(sweep_summary(result))
+    if out:
+        tell(f"Wrote the table and plots to {out}")
+    if all(row.figures.error for row in result.rows):
+        raise InputError(f"every point failed; the first: {result.rows[0].figures.error}")
+
+
+def varied(assignments: list[str] | None) -> dict[str, Any]:
+    """The `sweep` key that `--vary` spells. A single list or mapping holds the values."""
+    grid = {}
+    for assignment in assignments or ():
+        key, _, text = (part.strip() for part in assignment.partition("="))
+        if not text:
+            raise InputError(f"--vary {excerpt(assignment)} has no values; write KEY=A,B")
+        if key in grid:
+            raise InputError(f"--vary {excerpt(key)} is given twice; list all its values in one")
+        values = parse_yaml(f"[{text}]", f"--vary {printable(key)}").data
+        grid[key] = values[0] if len(values) == 1 and isinstance(values[0], list | dict) else values
+    return grid
+
+
+@contextmanager
+def counting(workers: int | None, scheduler: str | None, out: Path | None) -> Iterator["Resources"]:
+    """Counts points on one line if a terminal is watching."""
+    from ..scenarios.sweep.evaluator import Resources
+
+    def show(line: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r{line:40}\r", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield Resources(
+            workers, scheduler, out, tell, lambda done, of: show(f"{done:,} of {of:,} points")
+        )
+    finally:
+        show("")
