@@ -191,4 +191,5 @@ class DeviceProcess:
         if thread.now_s > start_s:
             thread.last = after
             if is_main or post:
-                self.track.stalls.append(Stall(instruction, start_s, thread.now_s, post))
+                stall = Stall(instruction, thread.stream, start_s, thread.now_s, post)
+                self.track.stalls.append(stall)

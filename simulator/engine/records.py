@@ -67,9 +67,10 @@ class Post:
 
 @dataclass(eq=False, slots=True)
 class Stall:
-    """The compute stream stands at a done or a synchronous collective."""
+    """A stream of compute stands at a done or a synchronous collective."""
 
     instruction: Instruction
+    stream: str
     start_s: float
     end_s: float
     post: Post | None  # None if it awaits local work
