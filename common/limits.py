@@ -2,6 +2,8 @@
 
 MAX_PROGRAM_BYTES = 512 * 2**20  # after decompression
 MAX_YAML_BYTES = 4 * 2**20
+MAX_TABLE_BYTES = 64 * 2**20  # a CSV of GEMM timings
+MAX_TRACE_BYTES = 2**30  # one profiler trace, after decompression
 MAX_YAML_NODES = 1_000_000  # with aliases expanded
 MAX_NESTING = 32  # brackets in HLO, collections in YAML
 MAX_MLIR_NESTING = 256  # brackets in StableHLO, where regions nest too

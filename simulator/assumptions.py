@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ..compiler.ir import Instruction
 from ..compiler.ir.groups import written_pairs
+from .costs.validation import unvalidated_compute
 from .engine.execution import Engine
 
 _DOUBTS: list[tuple[Callable[[Instruction], bool], str]] = [
@@ -48,4 +49,10 @@ def assumptions_of(engine: Engine) -> list[str]:
             found.append(f"{names[0]}{more}: {doubt}.")
     topology = engine.cluster.topology
     network_doubt = topology.unvalidated if engine.plan.communications else ""
-    return found + [doubt for doubt in (topology.device.unvalidated, network_doubt) if doubt]
+    runs = (
+        (engine.plan.costs[instruction], count)
+        for computation, count in engine.counts[0].items()
+        for instruction in computation.instructions
+    )
+    found += unvalidated_compute(runs, topology.device)
+    return [*found, network_doubt] if network_doubt else found

@@ -76,7 +76,9 @@ class Plan:
         self.module = module
         self.costs = dict(costs)
         for instruction, time_s in op_times_s.items():
-            self.costs[instruction] = replace(costs[instruction], time_s=time_s, priced=True)
+            self.costs[instruction] = replace(
+                costs[instruction], time_s=time_s, priced=True, regime=""
+            )
         self.communications: dict[Instruction, Communication] = {}
         self._op_times_s = op_times_s
         self._channels = _Channels(module)

@@ -51,6 +51,7 @@ class MatmulModel(Strict):
     latency_s: Seconds = Field(0.0, alias="latency")
     tile_time_s: Seconds = Field(0.0, alias="tile_time")
     overlap: Fraction = 1.0
+    throttling: float = Field(0.0, ge=0, le=1, strict=True)
 
 
 class Device(Strict):
@@ -75,7 +76,8 @@ class Device(Strict):
     attention_efficiency: Fraction = 1.0
     compute_slowdown: Slowdown = 1.0
     collective_slowdown: Slowdown = 1.0
-    unvalidated: str = ""
+    # The kinds of op that measurements on this chip back. A result says if it rests on others.
+    validated: list[str] | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -52,6 +52,7 @@ def _price_unfused(
                     known.bytes_accessed + cost.bytes_accessed * share,
                     cost.op_class,
                     cost.priced,
+                    cost.regime,
                 )
     return costs
 

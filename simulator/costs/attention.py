@@ -9,6 +9,7 @@ from .work import ATTENTION, Matmul, Work
 _INTEGER_FIELD = re.compile(r"(\w+) = (-?\d+) : [iu]")
 _CAUSAL_MASKS = range(2, 6)  # Transformer Engine's: with or without padding, from either corner
 _SPLASH = re.compile(r"splash_m[hq]a_(fwd|dq|dkv)")
+_SPLASH_BLOCK = 512
 
 # Products of the size of the scores, over the depth of the keys and over that of the values.
 _FORWARD = (1, 1)
@@ -66,5 +67,6 @@ def splash_attention(call: Instruction) -> Work | None:
     key_products, value_products = _SPLASH_PRODUCTS[phase[1]]
     depth = key_products * key.dims[-1] + value_products * value.dims[-1]
     visible = _visible_keys(query.dims[-2], key.dims[-2], True, 0)
+    visible = min(visible + _SPLASH_BLOCK / 2, key.dims[-2])  # whole blocks on the diagonal
     rows = query.element_count // query.dims[-1]
     return _attention(call, rows, visible, depth)._replace(priced=False)

@@ -53,8 +53,10 @@ def work_of(instruction: Instruction) -> Work:
 
 def _with_traffic(instruction: Instruction, body: _Body) -> Work:
     moved = [0.0] * len(Space)
+    is_scalar = instruction.shape.element_count == 1 and body.work.priced
     for index, operand in enumerate(instruction.operands):
         for leaf in operand.shape.leaves:
+            is_scalar &= leaf.element_count == 1
             size_bytes, space = footprint(leaf)
             moved[space] += size_bytes * body.reads.get(index, 1)
     for index, leaf in enumerate(instruction.shape.leaves):
@@ -68,6 +70,7 @@ def _with_traffic(instruction: Instruction, body: _Body) -> Work:
         memory_bytes=max(memory_bytes, work.memory_bytes),
         on_chip_bytes=on_chip_bytes,
         host_bytes=max(host_bytes, work.host_bytes),
+        is_scalar=is_scalar,
     )
 
 

@@ -3,12 +3,17 @@
 import math
 
 from ...topologies.device import Device
-from .work import ATTENTION, CUSTOM_KERNEL, FREE, Matmul, OpCost, Work
+from .work import ATTENTION, CUSTOM_KERNEL, FREE, MATMUL, Matmul, OpCost, Work
 
 # Rows and columns of output that one GPU core works on at a time. The library picks the best.
-_TILES = ((128, 128), (128, 64), (64, 128), (64, 64), (16, 128), (128, 16), (16, 64), (64, 16))
-# The smallest tile that reuses its operands enough to keep the matrix units busy.
-_FULL_TILE = 128
+_TILES = (
+    *((128, 256), (256, 128), (128, 128), (128, 64), (64, 128), (64, 64)),
+    *((16, 128), (128, 16), (16, 64), (64, 16)),
+)
+# The edge of the smallest square tile whose operands arrive as fast as they are multiplied.
+_FED_EDGE = 144
+_REFERENCE_TILE = 128 * 128  # that `tile_time` is given for
+_THROTTLING_S = 2e-3  # a product of this length feels half of the chip's throttling
 _SPLITS = (1, 2, 4, 8)  # of the contracted dimension, to give idle cores work
 _PARTIAL_SUM_BYTES = 8  # an f32, written and read again
 _SUBLANES = 8  # a TPU streams rows through its matrix units in groups of this many
@@ -19,13 +24,18 @@ def cost_of(work: Work, device: Device) -> OpCost:
     time_s = _time_s(work, device)
     moved_bytes = work.memory_bytes + work.on_chip_bytes + work.host_bytes
     op_class = work.op_class if time_s or not work.priced else FREE
-    return OpCost(time_s, work.flops, moved_bytes, op_class, work.priced)
+    regime = f"{work.matmuls[0].dtype} {MATMUL}" if op_class == MATMUL else op_class
+    return OpCost(time_s, work.flops, moved_bytes, op_class, work.priced, regime)
 
 
 def _time_s(work: Work, device: Device) -> float:
+    if work.is_scalar and device.kind == "tpu":
+        return 0.0  # its scalar core runs beside the vector and matrix units
     if work.matmuls:
         model = device.matmul
         matrix_s = sum(_matrix_s(matmul, work.op_class, device) for matmul in work.matmuls)
+        if work.op_class != ATTENTION:
+            matrix_s *= 1 + model.throttling * matrix_s / (matrix_s + _THROTTLING_S)
         compute_s = max(matrix_s, _vector_s(work, device))
         memory_s = _memory_s(work, device, model.memory_efficiency)
         return work.launches * model.latency_s + _overlapped(compute_s, memory_s, model.overlap)
@@ -92,8 +102,8 @@ def _tiled_s(matmul: Matmul, rate: float, cores: int, device: Device) -> float:
     for rows, columns in _TILES:
         tiles = batch * -(-m // rows) * -(-n // columns)
         # A smaller tile waits for its operands, whose size goes with its edges and not its area.
-        multiply_s = (rows + columns) * _FULL_TILE * k * cores / rate
-        fixed_s = device.matmul.tile_time_s * rows * columns / _FULL_TILE**2
+        multiply_s = max(2 * rows * columns, (rows + columns) * _FED_EDGE) * k * cores / rate
+        fixed_s = device.matmul.tile_time_s * rows * columns / _REFERENCE_TILE
         for split in _SPLITS:
             waves = -(-tiles * split // cores)
             time_s = waves * (multiply_s / split + fixed_s)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...compiler.ir import Instruction, opcodes
+from ...compiler.ir.attributes import ints
 from .contractions import interleaved_operands
 from .dataflow import LIBRARY, LOOP, PRODUCT_OPCODES, Dataflow, Node
 from .kernels import UPDATING_OPCODES, work_of
@@ -112,7 +113,16 @@ def _enter(node: Node, kernels: dict[Node, _Kernel]) -> None:
         elif opcode in opcodes.TRANSCENDENTAL:
             kernel.transcendentals += min(shape.element_count, kernel.count)
         elif root is node or shape.element_count <= kernel.count:
-            kernel.parts.append(arithmetic(instruction))
+            part = _transposition(instruction) if opcode == "transpose" else arithmetic(instruction)
+            kernel.parts.append(part)
+
+
+def _transposition(transpose: Instruction) -> Work:
+    """Layouts are not assigned yet, so whatever the text says, the last dimension is minor."""
+    dims = transpose.operands[0].shape.dims
+    order = [axis for axis in ints(transpose, "dimensions") if dims[axis] > 1]
+    is_staged = bool(order) and order[-1] != max(order)
+    return Work(DATA_MOVEMENT, staged_elements=is_staged * transpose.shape.element_count)
 
 
 def _join_readers(source: Node, kernels: dict[Node, _Kernel], kind: str) -> None:
@@ -184,7 +194,8 @@ def _work(members: list[_Kernel]) -> tuple[Work, dict[Instruction, float]]:
         shares[instruction] = shares.get(instruction, 0) + member.written_bytes + 1
     moved_bytes += sum(size for source, size in reads.items() if source not in inside)
     op_class = ELEMENTWISE if flops or transcendentals else DATA_MOVEMENT
-    work = Work(op_class, flops, moved_bytes, (), flops, transcendentals)
+    is_scalar = all(member.count == 1 for member in members)
+    work = Work(op_class, flops, moved_bytes, (), flops, transcendentals, is_scalar=is_scalar)
     if members[0].is_product:
         shares = {members[0].root.instruction: 1.0}
     total = sum(shares.values())

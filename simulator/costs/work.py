@@ -63,6 +63,7 @@ class Work(NamedTuple):
     host_bytes: float = 0.0
     launches: int = 1
     priced: bool = True
+    is_scalar: bool = False  # it touches no array
 
 
 NO_WORK = Work(FREE, launches=0)
@@ -72,7 +73,7 @@ FALLBACK = Work(OTHER, priced=False)  # one pass over its operands and results
 def combined(works: Iterable[Work]) -> Work:
     """All of `works` in one kernel, which stages and addresses each position once."""
     (classes, flops, memory, matmuls, vector, transcendentals, staged, indexed, scattered,
-     on_chip, host, _, priced) = zip(*works, strict=True)  # fmt: skip
+     on_chip, host, _, priced, _) = zip(*works, strict=True)  # fmt: skip
     return Work(
         min(classes, key=PRECEDENCE.index),
         sum(flops),
@@ -96,3 +97,4 @@ class OpCost:
     bytes_accessed: float
     op_class: str
     priced: bool = True  # False: a fallback price
+    regime: str = ""  # its class, and a matmul's data type; see `Device.validated`

@@ -1,0 +1,95 @@
+"""Turns a profiler trace of a program into `op_times` for it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from ...common.errors import InputError, excerpt, suggest
+from ...compiler.hlo.inference import communicates
+from ...compiler.ir import Instruction, Module, opcodes
+from ...topologies.topology import Topology
+from ..costs import price_module
+from .fit import Fit, Sample
+from .traces import Execution, read_trace
+
+_MIN_MATCHED_SHARE = 0.5  # of the traced time; below it, equal names are a coincidence
+
+
+def fit_profile(path: Path, module: Module, topology: Topology) -> Fit:
+    """The median time of each op that computes. Collectives hold waiting, and stay simulated."""
+    executions = _of_module(read_trace(path), module, path)
+    ops = _ops_by_traced_name(module)
+    total_s = sum(e.end_s - e.start_s for e in executions)
+    unknown = [e for e in executions if e.op not in ops]
+    unknown_share = sum(e.end_s - e.start_s for e in unknown) / (total_s or 1)
+    example = excerpt(max(unknown, key=lambda e: e.end_s - e.start_s).op) if unknown else ""
+    if not module.partitioned or unknown_share > 1 - _MIN_MATCHED_SHARE:
+        raise InputError(
+            f"{path}: its ops are not the program's{example and f' (such as {example})'}; give the "
+            "optimised HLO of the traced run, and on a GPU trace with "
+            "XLA_FLAGS=--xla_gpu_enable_command_buffer="
+        )
+    costs = price_module(module, topology.device)
+    times_s: dict[Instruction, list[float]] = defaultdict(list)
+    known = [e for e in executions if e.op in ops]
+    for name, time_s in _undisturbed_s(known, ops, topology.device.compute_slowdown):
+        if costs[ops[name]].time_s and not opcodes.is_start(ops[name].opcode):
+            times_s[ops[name]].append(time_s)
+    medians_s = {op: time_s for op in costs if op in times_s and (time_s := median(times_s[op]))}
+    if not medians_s:
+        raise InputError(f"{path}: none of its ops computes; trace a whole step of the program")
+    samples = [
+        Sample(costs[op].op_class, op.name, time_s, costs[op].time_s, time_s)
+        for op, time_s in medians_s.items()
+    ]
+    notes = ["op_times repeat the trace, so their error says nothing of other programs."]
+    if unknown:
+        notes.append(
+            f"{unknown_share:.1%} of the traced time is in ops that the program lacks, "
+            f"such as {example}."
+        )
+    return Fit(samples, {op.name: f"{s * 1e6:.6g} us" for op, s in medians_s.items()}, notes)
+
+
+def _of_module(executions: list[Execution], module: Module, path: Path) -> list[Execution]:
+    own = [e for e in executions if e.module in (module.name, "")]
+    if not own:
+        remedy = suggest(module.name, {excerpt(e.module)[1:-1] for e in executions})
+        raise InputError(f"{path}: the module {excerpt(module.name)} did not run in it; {remedy}")
+    return own
+
+
+def _ops_by_traced_name(module: Module) -> dict[str, Instruction]:
+    """A fusion that only wraps a library call is traced under the name of that call."""
+    ops = {op.name: op for op in module.instructions(fused=False)}
+    inner = {
+        part.name: op
+        for op in ops.values()
+        if op.opcode == "fusion"
+        for part in op.callee("calls").instructions
+    }
+    return inner | ops
+
+
+def _undisturbed_s(
+    executions: list[Execution], ops: dict[str, Instruction], slowdown: float
+) -> Iterator[tuple[str, float]]:
+    """Each time without the slowdown beside collectives, which a simulation adds again."""
+    by_device: dict[str, list[Execution]] = defaultdict(list)
+    for execution in executions:
+        by_device[execution.device].append(execution)
+    moving = {name for name in {e.op for e in executions} if communicates(ops[name])}
+    for own in by_device.values():
+        spans_s = np.array([(e.start_s, e.end_s) for e in own])
+        starts_s, ends_s = np.array(sorted(e[3:] for e in own if e.op in moving) or [(0, 0)]).T
+        ends_s = np.maximum.accumulate(ends_s)
+        starts_s[1:] = np.maximum(starts_s[1:], ends_s[:-1])
+        # The time spent in collectives so far, at each of their starts and ends.
+        busy_s = np.cumsum(np.column_stack([0 * starts_s, ends_s - starts_s]))
+        edges_s = np.column_stack([starts_s, ends_s]).ravel()
+        beside_s = np.diff(np.interp(spans_s, edges_s, busy_s)).ravel()
+        times_s = np.diff(spans_s).ravel() - beside_s * (1 - 1 / slowdown)
+        yield from zip((e.op for e in own), times_s.tolist(), strict=True)
