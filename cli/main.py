@@ -9,6 +9,7 @@ import typer
 from ..common.errors import DeadlockError, InputError
 from .listing import list_all
 from .options import tell
+from .replication import replication
 from .rewrite import evaluate, opt
 from .simulate import compare, run
 from .sweep import sweep
@@ -25,6 +26,7 @@ app.command()(compare)
 app.command()(sweep)
 app.command()(opt)
 app.command("eval")(evaluate)
+app.command()(replication)
 app.command("list")(list_all)
 
 

@@ -286,7 +286,9 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(FORWARDING, lambda _, op, operands, __: operands[0]),
     **dict.fromkeys(("call", "fusion"), _Walk._call),
     **dict.fromkeys(("all-reduce", "all-gather", "reduce-scatter"), _Walk._collective),
-    **dict.fromkeys(("all-to-all", "collective-broadcast", "collective-permute"), _Walk._collective),
+    **dict.fromkeys(
+        ("all-to-all", "collective-broadcast", "collective-permute"), _Walk._collective
+    ),
     "conditional": _Walk._conditional,
     "custom-call": _Walk._custom_call,
     "get-tuple-element": lambda _, op, operands, __: _element(

@@ -8,11 +8,12 @@ import numpy as np
 from ..analysis.reductions import reduction_opcode
 from ..analysis.replication import Replication
 from ..analysis.symbolic_values import IDEMPOTENT
-from ..ir import Instruction, Module, Shape, tuple_shape
+from ..ir import Instruction, Module, Shape
 from ..ir.attributes import flag, ints
 from ..ir.builder import Builder
 from ..ir.groups import Groups, device_groups
 from ..rewriting.blocks import block_of
+from ..rewriting.editing import without_operands
 from ..rewriting.matching import collectives_in
 from ..rewriting.positions import Positions
 from .base import Context
@@ -22,7 +23,12 @@ _OPCODES = ("all-reduce", "all-gather", "reduce-scatter")
 
 @dataclass(frozen=True)
 class AllReduceSimplifier:
-    """Compute a collective locally when all devices of a group hold the same operand."""
+    """Compute a collective locally when all devices of a group hold the same operand.
+
+    A sum becomes the operand times the group's size, and a minimum, maximum, and or or becomes the
+    operand. A reduce-scatter also takes the device's block, an all-gather repeats the operand, and
+    any of them over groups of one vanishes. The replication analysis supplies the proof.
+    """
 
     name: ClassVar[str] = "all-reduce-simplifier"
 
@@ -80,15 +86,9 @@ class _Rewrite:
     builder: Builder
 
     def result(self, local: list[bool]) -> Instruction:
-        collective, builder = self.collective, self.builder
-        entries = list(zip(collective.operands, collective.shape.leaves, local, strict=True))
-        kept = [(operand, shape) for operand, shape, is_local in entries if not is_local]
-        rest = builder.copy(collective, [operand for operand, _ in kept])
-        rest.shape = kept[0][1] if len(kept) == 1 else tuple_shape(shape for _, shape in kept)
-        rest.attrs.pop("sharding", None)
-        remote = (builder.element(rest, n) if len(kept) > 1 else rest for n in range(len(kept)))
-        results = [self._locally(o, shape) if here else next(remote) for o, shape, here in entries]
-        return builder.tuple(results) if collective.shape.is_tuple else results[0]
+        pairs = enumerate(zip(self.collective.operands, self.collective.shape.leaves, strict=True))
+        results = {index: self._locally(*pair) for index, pair in pairs if local[index]}
+        return without_operands(self.collective, results, self.builder)
 
     def _locally(self, operand: Instruction, shape: Shape) -> Instruction:
         collective, groups, builder = self.collective, self.groups, self.builder

@@ -15,7 +15,11 @@ _Replacements = dict[Instruction, Instruction]
 
 @dataclass(frozen=True)
 class CollectiveTransformationReorderer:
-    """Move reshapes above an all-gather, and an all-reduce above reshapes."""
+    """Move reshapes above an all-gather, and an all-reduce above reshapes.
+
+    It saves no bytes by itself. It puts a collective next to its producer or consumer, where other
+    passes can find it, and lets gathers of differently shaped arrays meet on one dimension.
+    """
 
     name: ClassVar[str] = "collective-transformation-reorderer"
 

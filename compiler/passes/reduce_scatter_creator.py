@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from ...common.units import format_bytes
 from ..analysis.device_classes import ranks
+from ..analysis.reductions import reduction_opcode
 from ..ir import Instruction, Module
 from ..ir.attributes import ints_text
 from ..ir.builder import Builder
@@ -18,7 +19,7 @@ from ..rewriting.blocks import (
     remake,
     run_on_blocks,
 )
-from ..rewriting.matching import Uses, collectives_in, inline_calls_to, why_fixed
+from ..rewriting.matching import Uses, collectives_in, inline_calls_to, kind_of, why_fixed
 from ..rewriting.own_blocks import OwnBlock, OwnBlocks
 from ..rewriting.positions import Positions
 from .base import Bytes, Context
@@ -38,7 +39,13 @@ class _Match:
 
 @dataclass(frozen=True)
 class ReduceScatterCreator:
-    """Turn an all-reduce of which each device keeps its own block into a reduce-scatter."""
+    """Turn an all-reduce of which each device keeps its own block into a reduce-scatter.
+
+    Reshapes, transposes and elementwise ops may lie between the all-reduce and its dynamic-slice,
+    and all-reduces that are added up on the way become one. All-reduces smaller than `threshold`
+    stay. Dumps print large offset tables as `{...}`: with `assume_elided`, such a table is taken to
+    hold the own block if it is indexed by the device id, and the result lists the assumption.
+    """
 
     name: ClassVar[str] = "reduce-scatter-creator"
     threshold: Bytes = 0
@@ -64,7 +71,9 @@ class ReduceScatterCreator:
                     by_cut[match.cut].append(match)
                     made.append(match)
             positions = Positions(module, builder)
-            computation.replace({c: _rewrite(m, positions, builder) for c, m in by_cut.items()})
+            computation.replace(
+                {cut: _rewrite(group, module, positions, builder) for cut, group in by_cut.items()}
+            )
         _report(made, context)
         return module
 
@@ -79,7 +88,7 @@ class ReduceScatterCreator:
         chain = uses.chain(reduction, is_blockwise)
         cuts = (u for u in uses.users[chain[-1]] if u.opcode == "dynamic-slice")
         cut = next((cut for cut in cuts if cut.operands[0] is chain[-1]), None)
-        if cut is None or not reduction.shape.rank and len(chain) == 1:
+        if cut is None or not cut.shape.rank:
             return None
         groups = device_groups(reduction, module)
         outcome = (
@@ -138,12 +147,20 @@ def _conflict(match: _Match, others: list[_Match] | None, doubted: set[Instructi
     return None
 
 
-def _rewrite(matches: list[_Match], positions: Positions, builder: Builder) -> Instruction:
+def _rewrite(
+    matches: list[_Match], module: Module, positions: Positions, builder: Builder
+) -> Instruction:
     """What replaces a dynamic-slice. Several all-reduces may meet on the way to it."""
     cut, groups, dimension = matches[0].cut, matches[0].groups, matches[0].block.dimension
     scatters = {next(iter(match.dimensions)): _scatter(match, builder) for match in matches}
     steps = [step for m in matches for step in enumerate(reversed(m.dimensions.items()))]
     farthest_first = dict(step for _, step in sorted(steps, key=lambda step: -step[0]))
+    for op in farthest_first:
+        if op.opcode == "add" and all(operand in scatters for operand in op.operands):
+            lhs, rhs = (scatters[operand] for operand in op.operands)
+            if reduction_opcode(lhs) == "add" and kind_of(lhs, module) == kind_of(rhs, module):
+                total = builder.at(op).binary("add", lhs.operands[0], rhs.operands[0])
+                scatters[op] = builder.copy(rhs, [total])
     blocks = run_on_blocks(farthest_first, scatters, groups.size, positions.start(groups), builder)
     result = blocks[cut.operands[0]]
     if result.shape == cut.shape:

@@ -59,8 +59,8 @@ PIPELINES = {
             "all-reduce-simplifier",
             "reduce-scatter-creator",
             "collective-transformation-reorderer",
-            "reduce-scatter-creator",
             "while-loop-all-reduce-code-motion",
+            "reduce-scatter-creator",  # for the all-reduces that have just left their loops
         ),
     ),
     "pipeline-p2p": Pipeline(

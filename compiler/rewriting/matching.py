@@ -7,11 +7,17 @@ from ..analysis.reductions import reduction_opcode
 from ..ir import Computation, Instruction, Module
 from ..ir.attributes import flag, ints
 from ..ir.builder import Builder
-from ..ir.groups import Groups, device_groups
+from ..ir.groups import Groups, device_groups, group_mode
 from ..loops.editing import Sizes, inline_calls
 
 _MAX_INLINED_INSTRUCTIONS = 1_000_000
 _MAX_CHAIN = 32
+
+
+def tied_in(computation: Computation) -> set[Instruction]:
+    """Both ends of every control edge."""
+    waiting = [i for i in computation.instructions if i.control_predecessors]
+    return {*waiting, *(p for i in waiting for p in i.control_predecessors)}
 
 
 class Uses:
@@ -20,8 +26,7 @@ class Uses:
     def __init__(self, computation: Computation) -> None:
         self.root = computation.root
         self.users = computation.users()
-        waiting = [i for i in computation.instructions if i.control_predecessors]
-        self.tied = {*waiting, *(p for i in waiting for p in i.control_predecessors)}
+        self.tied = tied_in(computation)
 
     def sole_user(self, value: Instruction) -> Instruction | None:
         """None also if the value is the root, or a control edge holds either in place."""
@@ -78,19 +83,24 @@ def why_fixed(collective: Instruction) -> str | None:
     return None
 
 
+def peers_of(collective: Instruction, module: Module) -> Hashable:
+    """Equal for collectives over the same ordered groups of devices."""
+    return _content(device_groups(collective, module))
+
+
 def kind_of(collective: Instruction, module: Module) -> Hashable:
     """Equal for collectives that could be one."""
     reduction: Hashable = None
     if collective.called:
         reducer = reduction_opcode(collective) or collective.callee("to_apply")
-        reduction = (reducer, collective.shape.dtype)
+        reduction = (reducer, collective.operands[0].shape.dtype, collective.shape.dtype)
     return (
         collective.opcode,
-        "channel_id" in collective.attrs,
-        flag(collective, "use_global_device_ids"),
-        _content(device_groups(collective, module)),
+        group_mode(collective),
+        peers_of(collective, module),
         ints(collective, "dimensions"),
         reduction,
+        collective.attrs.get("frontend_attributes"),
     )
 
 
