@@ -7,6 +7,7 @@ import typer
 
 from ..common.errors import InputError
 from ..common.units import SHARE
+from ..reports.pgle import check_pgle_path, write_pgle
 from ..scenarios.results import Comparison, Result
 from ..scenarios.runner import Runner, compare_targets
 from ..scenarios.scenario import open_scenario
@@ -31,12 +32,21 @@ def run(
     assignments: SetOption = None,
     as_json: JsonOption = False,
     out: OutOption = None,
+    pgle: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.pbtxt", help="Write the op times as a profile for XLA's PGLE."),
+    ] = None,
 ) -> None:
     """Simulate one step: its time, its breakdown, and why."""
     scenario = open_scenario(target, given_settings(topology, passes, assignments))
+    if pgle:
+        check_pgle_path(pgle)
     with progress() as on_progress:
-        result = Result(Runner(scenario, None, on_progress).run())
-    _show(result, as_json, out)
+        runner = Runner(scenario, None, on_progress)
+        outcome = runner.run()
+    _show(Result(outcome), as_json, out)
+    if pgle:
+        tell(write_pgle(outcome, runner.simulator.timings(outcome.simulation.module), pgle))
     if scenario.settings.sweep and not as_json:
         tell(f"This scenario has variants; set them side by side with: hlosim sweep {target}")
 
