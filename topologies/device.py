@@ -37,6 +37,7 @@ _STAND_INS = {
     "f64": (),
 }
 _ALIKE = {"u4": "s4", "u8": "s8", "pred": "s8", "c64": "f32", "c128": "f64"}
+_F32_PASSES = 6  # of bf16, in which a TPU multiplies f32 at the highest precision
 _ANY = "any"  # the key of a single figure for every data type
 
 Slowdown = Annotated[Factor, Field(ge=1)]
@@ -114,13 +115,17 @@ class Device(Strict):
         written = write(rates)
         return written.get(_ANY, written)
 
-    def peak_flops_per_s(self, dtype: str) -> float:
-        """Of matrix products in an HLO element type; "tf32" is f32 at default precision."""
+    def matmul_dtype(self, dtype: str) -> str:
+        """What products of an HLO element type run as; "tf32" is f32 at default precision."""
         narrow = {"f4": "f4", "f6": "f8", "f8": "f8"}.get(dtype[:2]) if "e" in dtype else None
         dtype = narrow or _ALIKE.get(dtype, dtype)
-        if dtype == "tf32" and self.kind == "tpu":
-            dtype = "bf16"
-        rates = self.flops_per_s
+        is_bf16 = dtype == "tf32" and self.kind == "tpu"
+        return "bf16" if is_bf16 else dtype
+
+    def peak_flops_per_s(self, dtype: str) -> float:
+        dtype, rates = self.matmul_dtype(dtype), self.flops_per_s
+        if dtype == "f32" and self.kind == "tpu" and dtype not in rates:
+            return self.peak_flops_per_s("bf16") / _F32_PASSES
         listed = (rates[d] for d in (dtype, *_STAND_INS.get(dtype, ("f32",))) if d in rates)
         return next(listed, min(rates.values()))
 

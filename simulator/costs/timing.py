@@ -24,7 +24,9 @@ def cost_of(work: Work, device: Device) -> OpCost:
     time_s = _time_s(work, device)
     moved_bytes = work.memory_bytes + work.on_chip_bytes + work.host_bytes
     op_class = work.op_class if time_s or not work.priced else FREE
-    regime = f"{work.matmuls[0].dtype} {MATMUL}" if op_class == MATMUL else op_class
+    regime = op_class
+    if op_class == MATMUL:
+        regime = f"{device.matmul_dtype(work.matmuls[0].dtype)} {MATMUL}"
     return OpCost(time_s, work.flops, moved_bytes, op_class, work.priced, regime)
 
 

@@ -1,14 +1,31 @@
+# Peaks: NVIDIA's aiconfigurator system files. Cores, clock and memory: XLA's GPU specs.
+# vector_flops is the issue rate, cores x 128 x clock. docs/compute-model.md explains every key.
 kind: gpu
-flops: {bf16: 312 TFLOP/s, s8: 624 TFLOP/s, tf32: 156 TFLOP/s, f32: 19.5 TFLOP/s}
+flops:
+  bf16: 312 TFLOP/s
+  s8: 624 TFLOP/s
+  tf32: 156 TFLOP/s
+  f32: 19.5 TFLOP/s
+  f64: 19.5 TFLOP/s
 vector_flops: 19.5 TFLOP/s
 memory: 42.33 GB
 memory_bandwidth: 1555 GB/s
-memory_efficiency: 0.9
-staging_cost: 6
-indexing_cost: 150
-scatter_cost: 150
-host_bandwidth: 32 GB/s
-launch_time: 3 us
 cores: 108
-matmul: {efficiency: 0.83, memory_efficiency: 0.8, latency: 4.1 us, tile_time: 1.4 us, overlap: 0.8}
-attention_efficiency: 0.55
+# As a100, whose cores it has. It is assumed to use more of its slower memory.
+matmul:
+  efficiency: 0.984
+  memory_efficiency: 0.85
+  latency: 3.71 us
+  tile_time: 1.96 us
+  overlap: 0.877
+  throttling: 0.224
+# From a MaxText profile on H100 in NVIDIA's JAX-Toolbox.
+launch_time: 3 us
+memory_efficiency: 0.89
+staging_cost: 4
+indexing_cost: 150
+# Assumed.
+scatter_cost: 150
+attention_efficiency: 0.6
+host_bandwidth: 28 GB/s
+validated: [bf16 matmul]

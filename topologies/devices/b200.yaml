@@ -1,14 +1,33 @@
+# Peaks: NVIDIA's aiconfigurator system files. Cores, clock and memory: XLA's GPU specs.
+# vector_flops is the issue rate, cores x 128 x clock. docs/compute-model.md explains every key.
 kind: gpu
-flops: {bf16: 2250 TFLOP/s, f8: 4500 TFLOP/s, tf32: 1125 TFLOP/s, f32: 74.4 TFLOP/s}
-vector_flops: 37 TFLOP/s
+flops:
+  bf16: 2250 TFLOP/s
+  f8: 4500 TFLOP/s
+  f4: 9000 TFLOP/s
+  s8: 4500 TFLOP/s
+  tf32: 1125 TFLOP/s
+  f32: 74.4 TFLOP/s
+vector_flops: 37.2 TFLOP/s
 memory: 191.5 GB
 memory_bandwidth: 7700 GB/s
-memory_efficiency: 0.9
-staging_cost: 6
-indexing_cost: 150
-scatter_cost: 150
-host_bandwidth: 128 GB/s
-launch_time: 3 us
 cores: 148
-matmul: {efficiency: 0.75, memory_efficiency: 0.88, latency: 5 us, tile_time: 0.45 us, overlap: 0.8}
-attention_efficiency: 0.55
+# Fitted to the GEMM timings of aiconfigurator and XLA.
+matmul:
+  efficiency: 0.826
+  tf32_efficiency: 0.783
+  memory_efficiency: 0.889
+  latency: 4.77 us
+  tile_time: 0.474 us
+  overlap: 0.729
+  throttling: 0.438
+# From a MaxText profile on H100 in NVIDIA's JAX-Toolbox.
+launch_time: 3 us
+memory_efficiency: 0.89
+staging_cost: 4
+indexing_cost: 150
+# Assumed.
+scatter_cost: 150
+attention_efficiency: 0.5
+host_bandwidth: 114 GB/s
+validated: [bf16 matmul, tf32 matmul, f8 matmul]

@@ -1,14 +1,32 @@
+# Peaks: NVIDIA's aiconfigurator system files. Cores, clock and memory: XLA's GPU specs.
+# vector_flops is the issue rate, cores x 128 x clock. docs/compute-model.md explains every key.
 kind: gpu
-flops: {bf16: 2500 TFLOP/s, f8: 5000 TFLOP/s, tf32: 1250 TFLOP/s, f32: 80 TFLOP/s}
-vector_flops: 40 TFLOP/s
+flops:
+  bf16: 2500 TFLOP/s
+  f8: 5000 TFLOP/s
+  f4: 10000 TFLOP/s
+  s8: 5000 TFLOP/s
+  tf32: 1250 TFLOP/s
+  f32: 80.2 TFLOP/s
+vector_flops: 40.1 TFLOP/s
 memory: 197.9 GB
 memory_bandwidth: 8000 GB/s
-memory_efficiency: 0.9
-staging_cost: 6
-indexing_cost: 150
-scatter_cost: 150
-host_bandwidth: 64 GB/s
-launch_time: 3 us
 cores: 152
-matmul: {efficiency: 0.65, memory_efficiency: 0.74, latency: 2.4 us, tile_time: 0.2 us, overlap: 0.8}
-attention_efficiency: 0.55
+# Fitted to the GEMM timings of aiconfigurator.
+matmul:
+  efficiency: 0.7
+  memory_efficiency: 0.742
+  latency: 2.28 us
+  tile_time: 0.288 us
+  overlap: 0.889
+  throttling: 0.0244
+# From a MaxText profile on H100 in NVIDIA's JAX-Toolbox.
+launch_time: 3 us
+memory_efficiency: 0.89
+staging_cost: 4
+indexing_cost: 150
+# Assumed.
+scatter_cost: 150
+attention_efficiency: 0.5
+host_bandwidth: 57 GB/s
+validated: [bf16 matmul]

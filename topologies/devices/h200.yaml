@@ -1,14 +1,32 @@
+# Peaks: NVIDIA's aiconfigurator system files. Cores, clock and memory: XLA's GPU specs.
+# vector_flops is the issue rate, cores x 128 x clock. docs/compute-model.md explains every key.
 kind: gpu
-flops: {bf16: 989 TFLOP/s, f8: 1978 TFLOP/s, s8: 1978 TFLOP/s, tf32: 494.5 TFLOP/s, f32: 66.9 TFLOP/s}
+flops:
+  bf16: 989 TFLOP/s
+  f8: 1978 TFLOP/s
+  s8: 1978 TFLOP/s
+  tf32: 494.5 TFLOP/s
+  f32: 66.9 TFLOP/s
 vector_flops: 33.5 TFLOP/s
 memory: 151.4 GB
 memory_bandwidth: 4800 GB/s
-memory_efficiency: 0.9
-staging_cost: 6
-indexing_cost: 150
-scatter_cost: 150
-host_bandwidth: 64 GB/s
-launch_time: 3 us
 cores: 132
-matmul: {efficiency: 0.83, memory_efficiency: 0.86, latency: 3.1 us, tile_time: 0.55 us, overlap: 0.8}
+# Fitted to the GEMM timings of aiconfigurator; tf32 as h100.
+matmul:
+  efficiency: 0.852
+  tf32_efficiency: 0.632
+  memory_efficiency: 0.853
+  latency: 2.9 us
+  tile_time: 0.574 us
+  overlap: 0.825
+  throttling: 0.0966
+# From a MaxText profile on H100 in NVIDIA's JAX-Toolbox.
+launch_time: 3 us
+memory_efficiency: 0.89
+staging_cost: 4
+indexing_cost: 150
+# Assumed.
+scatter_cost: 150
 attention_efficiency: 0.55
+host_bandwidth: 57 GB/s
+validated: [bf16 matmul]

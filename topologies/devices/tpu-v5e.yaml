@@ -1,12 +1,25 @@
+# Peaks and sizes: JAX's TPU information and the JAX scaling book.
+# vector_flops assumes 1,024 lanes of 4 ALUs on each core. docs/compute-model.md explains every key.
 kind: tpu
-flops: {bf16: 197 TFLOP/s}
-vector_flops: 10 TFLOP/s
+flops:
+  bf16: 197 TFLOP/s
+  s8: 394 TFLOP/s
+  s4: 788 TFLOP/s
+vector_flops: 6.1 TFLOP/s
 memory: 17.2 GB
 memory_bandwidth: 820 GB/s
-memory_efficiency: 0.8
-on_chip_bandwidth: 16 TB/s
-host_bandwidth: 16 GB/s
-launch_time: 1 us
+on_chip_bandwidth: 16 TB/s  # XProf's figure for v6e
 mxu_size: 128
-matmul: {efficiency: 0.92, latency: 1.2 us, overlap: 0.6}
-attention_efficiency: 0.4
+# As tpu-v5p.
+matmul:
+  efficiency: 0.88
+  memory_efficiency: 1.0
+  latency: 1.23 us
+  overlap: 0.597
+# From a MaxText profile on v5p in XProf.
+memory_efficiency: 0.84
+launch_time: 1 us
+scatter_cost: 1200
+attention_efficiency: 0.3
+host_bandwidth: 14 GB/s  # 89% of PCIe's, as measured on v6e
+validated: []

@@ -1,12 +1,25 @@
+# Peaks and sizes: JAX's TPU information and the JAX scaling book.
+# vector_flops assumes 1,024 lanes of 4 ALUs on each core. docs/compute-model.md explains every key.
 kind: tpu
-flops: {bf16: 459 TFLOP/s}
-vector_flops: 14 TFLOP/s
+flops:
+  bf16: 459 TFLOP/s
+  s8: 918 TFLOP/s
+  s4: 1840 TFLOP/s
+vector_flops: 14.3 TFLOP/s
 memory: 103 GB
 memory_bandwidth: 2800 GB/s
-memory_efficiency: 0.84
-on_chip_bandwidth: 16 TB/s
-host_bandwidth: 16 GB/s
-launch_time: 1 us
+on_chip_bandwidth: 16 TB/s  # XProf's figure for v6e
 mxu_size: 128
-matmul: {efficiency: 0.92, latency: 1.2 us, overlap: 0.6}
-attention_efficiency: 0.4
+# Efficiency from the profile below; the rest as tpu-v4.
+matmul:
+  efficiency: 0.88
+  memory_efficiency: 1.0
+  latency: 1.23 us
+  overlap: 0.597
+# From a MaxText profile on v5p in XProf.
+memory_efficiency: 0.84
+launch_time: 1 us
+scatter_cost: 1200
+attention_efficiency: 0.3
+host_bandwidth: 14 GB/s  # 89% of PCIe's, as measured on v6e
+validated: [bf16 matmul, elementwise, reduce, data movement]

@@ -1,12 +1,25 @@
+# Peaks and sizes: JAX's TPU information and the JAX scaling book.
+# vector_flops assumes 1,024 lanes of 4 ALUs on each core. docs/compute-model.md explains every key.
 kind: tpu
-flops: {bf16: 920 TFLOP/s}
-vector_flops: 10 TFLOP/s
+flops:
+  bf16: 920 TFLOP/s
+  s8: 1840 TFLOP/s
+  s4: 3680 TFLOP/s
+vector_flops: 7.2 TFLOP/s
 memory: 34.4 GB
 memory_bandwidth: 1640 GB/s
-memory_efficiency: 0.8
-on_chip_bandwidth: 16 TB/s
-host_bandwidth: 16 GB/s
-launch_time: 1 us
+on_chip_bandwidth: 16 TB/s  # XProf's figure for v6e
 mxu_size: 256
-matmul: {efficiency: 0.92, latency: 1.2 us, overlap: 0.6}
-attention_efficiency: 0.4
+# Fitted to the GEMM timings of SCALE-Sim and Google's tpu-recipes.
+matmul:
+  efficiency: 0.852
+  memory_efficiency: 1.0
+  latency: 1.21 us
+  overlap: 0.656
+# From a MaxText profile on v5p in XProf.
+memory_efficiency: 0.84
+launch_time: 1 us
+scatter_cost: 1200
+attention_efficiency: 0.3
+host_bandwidth: 28.4 GB/s  # 89% of PCIe's, as measured on v6e
+validated: [bf16 matmul, elementwise, host transfer]
