@@ -1,31 +1,133 @@
 """The text that `run` and `compare` print."""
 
-from ..common.errors import printable
-from ..common.units import format_bytes, format_time
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import PurePath
+
+from ..common.units import format_time
 from ..simulator.outcome import ComparedOutcomes, Outcome
+from . import tables
+from .tables import bytes_cell, change_cell, count_cell, share_cell, time_cell
+from .text import Table, label, percent, text_table
+
+_ROWS = 3
+_BAR_LENGTH = 30
+_CAUTIONS_OF_A_KIND = 5
 
 
 def run_summary(outcome: Outcome) -> str:
-    simulation = outcome.simulation
-    cluster = simulation.cluster
-    lines = [
-        f"{outcome.name}: {cluster.devices:,} devices of {cluster.topology.name}",
-        f"Step time     {format_time(simulation.step_time_s)}",
-        f"  compute     {format_time(simulation.breakdown.compute_s)}",
-        f"  exposed     {format_time(simulation.breakdown.exposed_comm_s)}",
-        f"  idle        {format_time(simulation.breakdown.idle_s)}",
-        f"Peak memory   {format_bytes(simulation.memory.peak_bytes)}",
-        *(f"Unpriced: {op}" for op in dict.fromkeys(entry.op for entry in simulation.unpriced)),
-        *(f"Assumed: {text}" for text in outcome.assumptions),
-        *(f"Note: {text}" for text in outcome.notes),
-    ]
-    return printable("\n".join(lines))
+    changed = [entry.name for entry in outcome.passes if entry.changed]
+    passes = [f"Changed by: {', '.join(dict.fromkeys(changed)) or 'no pass'}"]
+    return _joined(
+        [f"{label(outcome.name)}: {label(tables.cluster_text(outcome))}"]
+        + (passes if outcome.passes else []),
+        _headline(outcome),
+        _critical_path(outcome),
+        _exposed(outcome),
+        _bounds(outcome),
+        _buffers(outcome),
+        _cautions(tables.cautions(outcome, outcome.passes)),
+    )
 
 
 def comparison_summary(outcomes: ComparedOutcomes) -> str:
-    lines = ["Before", run_summary(outcomes.before), "", "After", run_summary(outcomes.after), ""]
-    for entry in outcomes.passes:
-        if entry.changed:
-            time = "deadlock" if entry.step_time_s is None else format_time(entry.step_time_s)
-            lines.append(f"{entry.name}: {time}")
-    return "\n".join([*lines, f"Speed-up: {outcomes.speedup}"])
+    titles = (
+        f"{label(side.name)}: {label(tables.cluster_text(side))}"
+        for side in (outcomes.before, outcomes.after)
+    )
+    step_s = outcomes.before.simulation.step_time_s
+    moved = [
+        [change_cell(op.after_s - op.before_s, step_s), op.op_class, op.name, _short(op.source)]
+        for op in outcomes.moved_ops[:_ROWS]
+    ]
+    return _joined(
+        [*dict.fromkeys(titles), f"Step time {tables.speedup_text(outcomes)}"],
+        text_table(tables.sides_table(outcomes), 40),
+        text_table(tables.passes_table(outcomes)),
+        _section("Largest changes on the critical path", Table([""] * 4, moved)),
+        _cautions(tables.compared_cautions(outcomes)),
+    )
+
+
+def _joined(*sections: list[str]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def _section(title: str, table: Table) -> list[str]:
+    return [title, *(f"  {line}" for line in text_table(table))] if table.rows else []
+
+
+def _short(source: str | None) -> str:
+    return "/".join(PurePath(source).parts[-2:]).removeprefix("/") if source else ""
+
+
+def _headline(outcome: Outcome) -> list[str]:
+    step_s = outcome.simulation.step_time_s
+    lines = [f"{'Step time':<16}{format_time(step_s)}"]
+    for name, time_s in tables.breakdown(outcome).items():
+        share = time_s / (step_s or 1)
+        bar = "#" * round(share * _BAR_LENGTH)
+        lines.append(f"  {name:<14}{format_time(time_s):<9}{percent(share):>6}  {bar}".rstrip())
+    return lines + [f"{name:<16}{label(text)}" for name, text in tables.facts(outcome).items()]
+
+
+def _critical_path(outcome: Outcome) -> list[str]:
+    path, step_s = outcome.explanation.critical_path, outcome.simulation.step_time_s
+    shares = [f"{e.op_class} {percent(e.time_s / step_s)}" for e in path.by_op_class[: _ROWS + 1]]
+    rows = [
+        [time_cell(e.time_s), share_cell(e.time_s, step_s), _short(e.source), e.op_class, e.name]
+        for e in path.by_source
+        if e.source
+    ]
+    table = Table(["Time", "Share", "Source", "Its longest op", " "], rows[:_ROWS])
+    title = f"Critical path: {', '.join(shares)}"
+    return _section(title, table) or [title] * bool(shares)
+
+
+def _exposed(outcome: Outcome) -> list[str]:
+    alike = tables.alike_collectives(outcome)
+    rows = [
+        [
+            time_cell(sum(exposed.exposed_s for exposed in group)),
+            group[0].name,
+            count_cell(sum(exposed.executions for exposed in group)),
+            bytes_cell(group[0].size_bytes),
+            tables.peers_text(group[0]).partition(" (")[0],
+            group[0].tier or "",
+            tables.cause_text(group[0]),
+            _short(group[0].source),
+        ]
+        for group in alike[:_ROWS]
+    ]
+    columns = ["Exposed", "Collective", "Times", "Size", "Over", "Link", "Cause", "Source"]
+    count = f" ({_ROWS} of {len(alike):,})" if len(alike) > _ROWS else ""
+    return _section(f"Most exposed collectives{count}", Table(columns, rows))
+
+
+def _bounds(outcome: Outcome) -> list[str]:
+    if outcome.explanation.bounds is None:
+        return ["The run was too long to repeat on a faster network; sweep the bandwidth instead."]
+    return _section("The same schedule with", Table([""] * 3, tables.bounds_table(outcome).rows))
+
+
+def _buffers(outcome: Outcome) -> list[str]:
+    if outcome.explanation.memory.fits:
+        return []
+    rows = [
+        [bytes_cell(buffer.size_bytes), buffer.name, buffer.shape, _short(buffer.source)]
+        for buffer in outcome.explanation.largest_buffers(_ROWS)
+    ]
+    return _section("Largest buffers at the peak", Table([""] * 4, rows))
+
+
+def _cautions(cautions: Iterable[tuple[str, str]]) -> list[str]:
+    lines, counts = [], Counter[str]()
+    for heading, text in cautions:
+        counts[heading] += 1
+        if counts[heading] <= _CAUTIONS_OF_A_KIND:
+            lines.append(f"{label(heading)}: {label(text, 1000)}")
+    return lines + [
+        f"{label(heading)}: {count - _CAUTIONS_OF_A_KIND:,} more, which --json lists."
+        for heading, count in counts.items()
+        if count > _CAUTIONS_OF_A_KIND
+    ]

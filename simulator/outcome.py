@@ -1,8 +1,11 @@
 """All that reports are made from."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..compiler.passes.base import Remark
+from .explanation import Explanation
+from .explanation.changes import MovedOp, Side, moved_ops
 from .simulation import Simulation
 
 
@@ -26,6 +29,10 @@ class Outcome:
     notes: list[str]  # choices made for the user, such as the default topology
     mesh: dict[str, int]  # named axes, major first, where the scenario or the program has them
 
+    @cached_property
+    def explanation(self) -> Explanation:
+        return Explanation(self.simulation, self.mesh)
+
 
 @dataclass(frozen=True)
 class ComparedOutcomes:
@@ -38,3 +45,8 @@ class ComparedOutcomes:
         """None if only the second step takes no time."""
         before_s, after_s = (side.simulation.step_time_s for side in (self.before, self.after))
         return before_s / after_s if after_s else None if before_s else 1.0
+
+    @cached_property
+    def moved_ops(self) -> list[MovedOp]:
+        sides = (Side(side.simulation, side.explanation) for side in (self.before, self.after))
+        return moved_ops(*sides)

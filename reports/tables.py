@@ -1,0 +1,211 @@
+"""The tables and phrases that the terminal and the HTML pages share."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..common.units import format_bytes, format_flops, format_time
+from ..simulator.explanation.causes import SLOWER_DEVICE
+from ..simulator.explanation.exposure import ExposedCollective
+from ..simulator.outcome import ComparedOutcomes, Outcome, PassOutcome
+from .data import gains_s, jitter_data, warnings_of
+from .text import Cell, Table, counted, percent
+
+_ROUNDING = 1e-9
+
+
+def time_cell(time_s: float | None) -> Cell | str:
+    return "" if time_s is None else Cell(format_time(time_s), time_s)
+
+
+def bytes_cell(size_bytes: float | None) -> Cell | str:
+    return "" if size_bytes is None else Cell(format_bytes(size_bytes), size_bytes)
+
+
+def share_cell(part: float, whole: float = 1.0) -> Cell:
+    return Cell(percent(part / (whole or 1)), part)
+
+
+def count_cell(count: int) -> Cell:
+    return Cell(f"{count:,}", count)
+
+
+def change_text(change_s: float, step_s: float) -> str:
+    if abs(change_s) <= _ROUNDING * step_s:
+        return "no change"
+    return f"{'+' if change_s > 0 else '-'}{format_time(abs(change_s))}"
+
+
+def change_cell(change_s: float, step_s: float) -> Cell:
+    return Cell(change_text(change_s, step_s), change_s)
+
+
+def cluster_text(outcome: Outcome) -> str:
+    simulation = outcome.simulation
+    cluster, classes = simulation.cluster, len(simulation.execution.tracks)
+    simulated = counted(classes, "class")
+    return f"{counted(cluster.devices, 'device')} of {cluster.topology.name}, run as {simulated}"
+
+
+def breakdown(outcome: Outcome) -> dict[str, float]:
+    parts = outcome.simulation.breakdown
+    return {"compute": parts.compute_s, "exposed comm": parts.exposed_comm_s, "idle": parts.idle_s}
+
+
+def breakdown_text(outcome: Outcome) -> str:
+    step_s = outcome.simulation.step_time_s
+    parts = (f"{percent(s / (step_s or 1))} {name}" for name, s in breakdown(outcome).items())
+    return f"{format_time(step_s)} ({', '.join(parts)})"
+
+
+def facts(outcome: Outcome) -> dict[str, str]:
+    """What the step uses, beside its time."""
+    simulation, explanation = outcome.simulation, outcome.explanation
+    capacity_bytes, bubbles = explanation.memory.capacity_bytes, explanation.bubbles
+    found = {
+        "Peak memory": format_bytes(simulation.memory.peak_bytes)
+        + (f" of {format_bytes(capacity_bytes)}" if capacity_bytes else ""),
+        "MFU": f"{percent(explanation.mfu)} of {format_flops(explanation.peak_flops_per_s)}/s",
+    }
+    if uses := explanation.tier_uses.values():
+        found["Busiest links"] = ", ".join(f"{use.tier} {percent(use.busiest)}" for use in uses)
+    if bubbles.share >= 0.001:
+        found["Bubbles"] = (
+            f"{percent(bubbles.share)} of the step; "
+            f"most on device {bubbles.worst_device}, {percent(bubbles.worst_share)}"
+        )
+    if jitter := jitter_data(simulation):
+        ranks = (f"{rank} {format_time(jitter[f'{rank}_s'])}" for rank in ("p50", "p90", "p99"))
+        found["With jitter"] = f"{', '.join(ranks)} over {jitter['repeats']:,} repeats"
+    return found
+
+
+def bounds_table(outcome: Outcome) -> Table:
+    bounds, step_s = outcome.explanation.bounds, outcome.simulation.step_time_s
+    times_s = {}
+    if bounds and outcome.simulation.plan.communications:
+        times_s = {"a free network": bounds.free_network_s}
+        times_s |= {f"2x {tier} bandwidth": s for tier, s in bounds.doubled_bandwidth_s.items()}
+    return Table(
+        ["With", "Step time", "Change"],
+        [[name, time_cell(s), change_cell(s - step_s, step_s)] for name, s in times_s.items()],
+    )
+
+
+def peers_text(exposed: ExposedCollective) -> str:
+    return ", ".join(exposed.mesh_axes) or exposed.groups
+
+
+def cause_text(exposed: ExposedCollective) -> str:
+    is_late = exposed.cause == SLOWER_DEVICE
+    return f"{exposed.cause} ({exposed.waits_for_device})" if is_late else exposed.cause
+
+
+def alike_collectives(outcome: Outcome) -> list[list[ExposedCollective]]:
+    """Unrolled layers repeat one line of the model as many instructions. Longest first."""
+    alike = defaultdict(list)
+    for e in outcome.explanation.exposed_collectives:
+        alike[e.kind, e.source or e.op_name, e.size_bytes, e.groups, e.cause].append(e)
+    return sorted(alike.values(), key=lambda group: -sum(e.exposed_s for e in group))
+
+
+def remarks_text(entry: PassOutcome) -> str:
+    """What a pass changed, or else why it changed nothing."""
+    for kind in ("changed", "note", "skipped"):
+        if remarks := [remark for remark in entry.remarks if remark.kind == kind]:
+            more = f" (and {len(remarks) - 1:,} more)" if len(remarks) > 1 else ""
+            return f"{'' if entry.changed else 'unchanged; '}{remarks[0]}{more}"
+    return "unchanged"
+
+
+def cautions(outcome: Outcome, passes: Sequence[PassOutcome]) -> list[tuple[str, str]]:
+    """What a reader must know before trusting the figures, each with its heading."""
+    simulation = outcome.simulation
+    found = [("Warning", text) for text in warnings_of(outcome)]
+    if unpriced := simulation.unpriced:
+        ops = list(dict.fromkeys(entry.op for entry in unpriced))
+        names = ", ".join(ops[:5]) + (f" and {len(ops) - 5:,} more" if len(ops) > 5 else "")
+        total = format_time(sum(entry.time_s for entry in unpriced))
+        found.append(("Unpriced", f"{names}: {total} at a fallback price. Set it with op_times."))
+    found += [("Assumed", text) for text in outcome.assumptions]
+    found += [("Note", text) for text in outcome.notes]
+    for entry in passes:
+        found += [("Note", f"{entry.name}: {r}") for r in entry.remarks if r.kind == "note"]
+    return found
+
+
+def compared_cautions(outcomes: ComparedOutcomes) -> list[tuple[str, str]]:
+    """Those that hold for one side only name it."""
+    before = cautions(outcomes.before, () if outcomes.passes else outcomes.before.passes)
+    after = cautions(outcomes.after, outcomes.passes or outcomes.after.passes)
+    shared = set(before) & set(after)
+    found = [caution for caution in before if caution in shared]
+    for name, side in zip(side_names(outcomes), (before, after), strict=True):
+        found += [(f"{kind} ({name})", text) for kind, text in side if (kind, text) not in shared]
+    return found
+
+
+def side_names(outcomes: ComparedOutcomes) -> tuple[str, str]:
+    before, after = outcomes.before.name, outcomes.after.name
+    return ("before", "after") if before == after else (before, after)
+
+
+def speedup_text(outcomes: ComparedOutcomes) -> str:
+    speedup = outcomes.speedup
+    before, after = (
+        format_time(side.simulation.step_time_s) for side in (outcomes.before, outcomes.after)
+    )
+    if speedup is not None and abs(speedup - 1) <= _ROUNDING:
+        return f"{before}, no change"
+    verdict = "slower" if speedup is not None and speedup < 1 else "faster"
+    return f"{before} to {after}, " + (
+        f"speed-up {speedup:.3f}x ({verdict})" if speedup else verdict
+    )
+
+
+def sides_table(outcomes: ComparedOutcomes) -> Table:
+    sides = outcomes.before, outcomes.after
+    before, after = (
+        {"Step time": side.simulation.step_time_s}
+        | {f"  {name}": time_s for name, time_s in breakdown(side).items()}
+        for side in sides
+    )
+    rows: list[list[str | Cell]] = [
+        [
+            name,
+            time_cell(s),
+            time_cell(after[name]),
+            change_cell(after[name] - s, max(before.values())),
+        ]
+        for name, s in before.items()
+    ]
+    peaks = [side.simulation.memory.peak_bytes for side in sides]
+    growth = peaks[1] - peaks[0]
+    text = f"{'+' * (growth > 0)}{format_bytes(growth)}" if growth else "no change"
+    rows.append(["Peak memory", *map(bytes_cell, peaks), Cell(text, growth)])
+    rows.append(["MFU", *(share_cell(side.explanation.mfu) for side in sides), ""])
+    return Table(["", *side_names(outcomes), "Change"], rows)
+
+
+def passes_table(outcomes: ComparedOutcomes) -> Table:
+    """The figures after each pass."""
+    before = outcomes.before.simulation
+    rows: list[list[str | Cell]] = [
+        [
+            "(before)",
+            time_cell(before.step_time_s),
+            "",
+            time_cell(before.breakdown.exposed_comm_s),
+            bytes_cell(before.memory.peak_bytes),
+            "",
+        ]
+    ]
+    for entry, gain_s in zip(outcomes.passes, gains_s(outcomes), strict=True):
+        figures = [
+            "deadlock" if entry.step_time_s is None else time_cell(entry.step_time_s),
+            "" if gain_s is None else change_cell(-gain_s, before.step_time_s),
+            time_cell(entry.exposed_comm_s),
+            bytes_cell(entry.peak_memory_bytes),
+        ]
+        rows.append([entry.name, *(figures if entry.changed else [""] * 4), remarks_text(entry)])
+    columns = ["Pass", "Step time", "Change", "Exposed", "Memory", "What it did"]
+    return Table(columns, rows if outcomes.passes else [])

@@ -1,0 +1,114 @@
+"""A step's events by devices and stream, bounded at any size. All timelines are made from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ..common.units import format_time
+from ..simulator.engine.records import COMPUTE_STREAM, Run, Stall, Transfer
+from ..simulator.outcome import Outcome
+from .events import Event, Expander, Span, lanes_of, merged, spans_by_stream
+from .folding import Folding, LikeDevices
+from .text import counted
+
+CRITICAL_PATH = "critical path"
+
+_FEWEST_SETS = 8  # with no room for these, events are merged rather than devices left out
+_MAX_EXPANDED_OPS = 1_000_000
+_EVENTS_PER_RESOLUTION = 16  # merging leaves at most a long event and one of each op class
+_ROUNDING = 1e-9  # of the step time
+
+
+@dataclass(frozen=True)
+class Stream:
+    like: LikeDevices | None  # None for the critical path, which crosses devices
+    name: str
+    lanes: list[list[Event]]  # more than one where events overlap
+
+
+class Timeline:
+    def __init__(self, outcome: Outcome, max_sets: int, max_events: int) -> None:
+        self.outcome = outcome
+        simulation = self._simulation = outcome.simulation
+        self.step_time_s = simulation.step_time_s
+        self._folding = Folding(simulation)
+        tracks = simulation.execution.tracks
+        most = max(
+            sum(len(run.step.instructions) for run in t.runs) + len(t.stalls) + len(t.posts)
+            for t in tracks
+        )
+        self.sets = self._folding.choose(
+            min(max_sets, max(max_events // (most + 1) - 1, _FEWEST_SETS))
+        )
+        self.left_out = self._folding.others(self.sets)
+        path = [Span(r.start_s, r.end_s, r) for r in outcome.explanation.critical_path.records]
+        rows: list[tuple[LikeDevices | None, str, list[list[Span]]]] = [
+            (None, CRITICAL_PATH, [path])
+        ]
+        for like in self.sets:
+            streams = {COMPUTE_STREAM: [], **spans_by_stream(tracks[like.device_class])}
+            for name in sorted(streams, key=lambda name: (name != COMPUTE_STREAM, name)):
+                rows.append((like, name, lanes_of(streams[name], _ROUNDING * self.step_time_s)))
+        lanes = [lane for _, _, found in rows for lane in found]
+        ops = sum(span.ops for lane in lanes for span in lane)
+        self.resolution_s = 0.0
+        if ops > max_events:
+            self.resolution_s = self.step_time_s * len(lanes) * _EVENTS_PER_RESOLUTION / max_events
+        expander = Expander(simulation.plan, by_op=ops <= _MAX_EXPANDED_OPS)
+        self.critical_path, *self.streams = (
+            Stream(like, name, [list(merged(expander.events(s), self.resolution_s)) for s in found])
+            for like, name, found in rows
+        )
+
+    @property
+    def note(self) -> str:
+        """What was folded, merged or left out."""
+        parts, devices = [], self._simulation.cluster.devices
+        if self._folding.count == 1 < devices:
+            parts.append(f"All {devices:,} devices behave alike, so one stands for all.")
+        elif self._folding.count < devices:
+            parts.append(
+                f"{devices:,} devices fold into {self._folding.count:,} sets of like ones."
+            )
+        if len(self.left_out):
+            parts.append(
+                f"Shown: {len(self.sets)} of {self._folding.count:,}, among them the busiest, the "
+                f"idlest and the last to finish; {counted(len(self.left_out), 'device')} left out."
+            )
+        if self.resolution_s:
+            parts.append(f"Ops under {format_time(self.resolution_s)} are merged by op class.")
+        return " ".join(parts)
+
+    def details(self, event: Event) -> dict[str, Any]:
+        """What is known of an event's op. A merged event has nothing."""
+        instruction, record = event.instruction, event.record
+        if instruction is None:
+            return {}
+        source, plan = self.outcome.explanation.sources.of(instruction), self._simulation.plan
+        found: dict[str, Any] = {
+            "opcode": instruction.opcode,
+            "source": source.location,
+            "op_name": source.op_name,
+        }
+        if isinstance(record, Run):
+            cost = plan.costs[instruction]
+            found |= {"flops": cost.flops, "size_bytes": cost.bytes_accessed}
+        elif isinstance(record, Transfer):
+            found |= {"size_bytes": record.op.size_bytes, "algorithm": record.algorithm}
+        return {key: value for key, value in found.items() if value}
+
+    def is_critical(self, like: LikeDevices, event: Event) -> bool:
+        record = event.record
+        if record is None or isinstance(record, Stall):
+            return False
+        return self._key(like.index, record) in self._critical
+
+    @cached_property
+    def _critical(self) -> set[tuple[object, ...]]:
+        """The path may run through any device of a set, not only the one that is shown."""
+        records, sets = self.outcome.explanation.critical_path.records, self._folding.set_of_class
+        return {self._key(int(sets[record.device_class]), record) for record in records}
+
+    def _key(self, index: int, record: Run | Transfer) -> tuple[object, ...]:
+        work = record.step if isinstance(record, Run) else record.op
+        return index, work, round(record.end_s / (_ROUNDING * self.step_time_s or 1))
