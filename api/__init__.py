@@ -17,6 +17,8 @@ from .scenarios.scenario import open_scenario as _open_scenario
 if TYPE_CHECKING:
     import pandas as pd
 
+    from .scenarios.tuning.result import Tuning
+
 __all__ = [
     "Comparison",
     "DeadlockError",
@@ -26,6 +28,7 @@ __all__ = [
     "compare",
     "simulate",
     "sweep",
+    "tune",
 ]
 
 
@@ -74,3 +77,25 @@ def sweep(
 
     resources = Resources(workers, scheduler, None if out is None else Path(out))
     return sweep_frame(run_sweep(program, {"sweep": sweep, **settings}, resources))
+
+
+def tune(
+    program: object,
+    *,
+    memory_limit: str | None = None,
+    budget: int = 60,
+    workers: int | None = 1,
+    scheduler: str | None = None,
+    out: str | PathLike[str] | None = None,
+    **settings: Any,
+) -> Tuning:
+    """Search passes, their options and placements for the shortest step, in `budget` points.
+
+    `memory_limit` has a unit, as in "60 GB". With the keyword `sweep`, search that grid instead.
+    """
+    from .scenarios.sweep.evaluator import Resources
+    from .scenarios.tuning import run_tuning
+    from .scenarios.tuning.result import Tuning
+
+    resources = Resources(workers, scheduler, None if out is None else Path(out))
+    return Tuning(run_tuning(program, settings, memory_limit, budget, resources))

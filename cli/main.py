@@ -13,6 +13,7 @@ from .replication import replication
 from .rewrite import evaluate, opt
 from .simulate import compare, run
 from .sweep import sweep
+from .tune import tune
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -24,6 +25,7 @@ app = typer.Typer(
 app.command()(run)
 app.command()(compare)
 app.command()(sweep)
+app.command()(tune)
 app.command()(opt)
 app.command("eval")(evaluate)
 app.command()(replication)

@@ -71,8 +71,8 @@ def sweep(
         print(sweep_summary(result))
     if out:
         tell(f"Wrote the table and plots to {out}")
-    if all(row.figures.error for row in result.rows):
-        raise InputError(f"every point failed; the first: {result.rows[0].figures.error}")
+    if not result.finished:
+        raise result.rows[0].figures.exception("every point failed; the first: ")
 
 
 def varied(assignments: list[str] | None) -> dict[str, Any]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
+
+from ..common.errors import DeadlockError, HlosimError, InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +31,11 @@ class Figures:
     assumptions: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     error: str = ""
-    is_final: bool = True  # false if the error lies not in the inputs
+    # A passing error does not lie in the inputs, so the next run tries the point again.
+    error_kind: Literal["input", "deadlock", "passing"] = "input"
+
+    def exception(self, prefix: str = "") -> HlosimError:
+        return (DeadlockError if self.error_kind == "deadlock" else InputError)(prefix + self.error)
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class Sweep:
 def row_data(row: Row) -> dict[str, Any]:
     """The labels, then the figures. A failed point has None for those."""
     figures = asdict(row.figures)
-    del figures["is_final"]
+    del figures["error_kind"]
     if row.figures.error:
         figures = {name: [] if isinstance(v, list) else None for name, v in figures.items()}
     figures["error"] = row.figures.error or None

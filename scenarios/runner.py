@@ -68,6 +68,10 @@ class Runner:
         with self.scenario.locating_errors():
             return run_passes(self.module, self.scenario.settings.passes, self.simulator)
 
+    def per_device_program(self) -> Module:
+        """Before the scenario's passes."""
+        return self._partitioned([])[1]
+
     def run(self) -> Outcome:
         return self._outcome(self.apply_passes())
 
@@ -125,15 +129,18 @@ class Runner:
             for remark in stage.remarks
             if remark.kind == "assumed"
         ]
-        placement = self.scenario.settings.placement
         return Outcome(
             self.scenario.settings.name or _program_name(self.module),
             simulation,
             [_pass_outcome(stage, None) for stage in stages],
             list(dict.fromkeys([*simulation.assumptions, *lost, *assumed])),
             self.notes(),
-            placement.mesh if isinstance(placement, MeshPlacement) else _mesh(self.module),
+            self.mesh(),
         )
+
+    def mesh(self) -> dict[str, int]:
+        placement = self.scenario.settings.placement
+        return placement.mesh if isinstance(placement, MeshPlacement) else _mesh(self.module)
 
     def notes(self, with_topology: bool = True) -> list[str]:
         notes = list(self.module.annotations.get("notes", ()))

@@ -40,7 +40,7 @@ class Scenario:
         known = Settings.model_fields
         data = {k: v for k, v in document.data.items() if v is not None or k not in known}
         for key in ("program", "topology", "op_times"):
-            if _is_path(key, data.get(key)):
+            if is_path(key, data.get(key)):
                 data[key] = str(folder / os.path.expanduser(data[key]))
         document = replace(document, data=data)
         places = {**self.places, **{key: document.place((key,)) for key in data}}
@@ -62,7 +62,7 @@ class Scenario:
 
     def fetch(self) -> Source:
         program = self.settings.program
-        if _is_path("program", program) and not os.path.exists(program):
+        if is_path("program", program) and not os.path.exists(program):
             place = self.places.get("program", "")
             raise InputError(f"{place}{program}: no such file or folder; check the path")
         return fetch_program(program)
@@ -83,7 +83,7 @@ class Scenario:
             ) from None
 
 
-def _is_path(key: str, value: object) -> bool:
+def is_path(key: str, value: object) -> bool:
     if not isinstance(value, str) or key == "op_times":
         return isinstance(value, str | os.PathLike)
     if key == "topology":
@@ -122,7 +122,7 @@ def open_scenario(target: object, given: Mapping[str, Any]) -> Scenario:
 
 
 def _scenario_file(target: object) -> Path | None:
-    if not _is_path("program", target):
+    if not is_path("program", target):
         return None
     name = os.path.expanduser(str(target))
     if name.lower().endswith((".yaml", ".yml")):

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
 
-from ...common.errors import HlosimError, excerpt
+from ...common.errors import DeadlockError, InputError, excerpt
 from ...compiler.ir import Module
 from ...compiler.load import Source, load_program
 from ...reports.sweep_table import Figures
@@ -74,15 +74,16 @@ def run_job(job: Job, parcel: Parcel, expected_build: str | None = None) -> Figu
     try:
         module = _load(parcel, settings.devices, settings.partitioned)
         return _figures(Runner(job.scenario, module).run())
-    except HlosimError as error:
+    except DeadlockError as error:
+        return Figures(error=str(error), error_kind="deadlock")
+    except InputError as error:
         return Figures(error=str(error))
     except Exception as error:  # one point must not end the others
         return passing_failure(f"internal error: {type(error).__name__} {excerpt(error, 300)}")
 
 
 def passing_failure(cause: str) -> Figures:
-    """One that is not the input's doing, and that the next run tries again."""
-    return Figures(error=cause, is_final=False)
+    return Figures(error=cause, error_kind="passing")
 
 
 @lru_cache(maxsize=2)

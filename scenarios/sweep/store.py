@@ -29,5 +29,5 @@ class Store:
 
     def put(self, key: str, figures: Figures) -> None:
         self._known[key] = figures
-        if self._folder and figures.is_final:
+        if self._folder and figures.error_kind != "passing":
             write_text(self._folder / f"{key}.json", json.dumps(asdict(figures)))

@@ -1,0 +1,131 @@
+"""Searches for the settings that give a program its shortest step."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...common.errors import InputError, excerpt
+from ...common.limits import MAX_SWEEP_POINTS
+from ...common.units import BYTES
+from ...reports.sweep_files import write_table
+from ...reports.sweep_table import Figures, Label, Row, Sweep
+from ...reports.tuning import Advice, Tuned
+from ..scenario import Scenario, open_scenario
+from ..sweep.evaluator import Evaluator, Resources
+from ..sweep.grid import Choice, Grid
+from .search import Rank, search
+from .space import AS_GIVEN, PassSpace
+from .winner import passes_of, settings_of, working_passes, write_scenario
+from .xla_flags import advice_for
+
+_LEAST_BUDGET = 3  # the baselines
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    labels: Mapping[str, Label]
+    scenario: Scenario | InputError
+    figures: Figures
+
+
+class _Attempts:
+    def __init__(self, evaluator: Evaluator, limit_bytes: float | None) -> None:
+        self.made: list[_Attempt] = []
+        self._evaluator = evaluator
+        self._limit_bytes = limit_bytes
+
+    def make(
+        self, labels: Sequence[Mapping[str, Label]], scenarios: Sequence[Scenario | InputError]
+    ) -> list[_Attempt]:
+        figures = self._evaluator.evaluate(scenarios)
+        if (limit := self._limit_bytes) is not None:
+            figures = [replace(f, fits_memory=f.peak_memory_bytes <= limit) for f in figures]
+        new = list(map(_Attempt, labels, scenarios, figures))
+        self.made += new
+        return new
+
+    def rank(self, attempt: _Attempt) -> Rank:
+        """Past a limit that the user set, leaner is better. Past the device's, faster still is."""
+        figures = attempt.figures
+        if figures.error:
+            return (math.inf,)
+        excess_bytes = max(figures.peak_memory_bytes - (self._limit_bytes or math.inf), 0)
+        return not figures.fits_memory, excess_bytes, figures.step_time_s, figures.peak_memory_bytes
+
+
+def run_tuning(
+    target: object,
+    given: Mapping[str, Any],
+    memory_limit: object,
+    budget: int,
+    resources: Resources,
+) -> Tuned:
+    """A `sweep` in `given` is the space to search; that of a scenario file is not."""
+    limit_bytes = _limit_bytes(memory_limit)
+    if type(budget) is not int or not _LEAST_BUDGET <= budget <= MAX_SWEEP_POINTS:
+        raise InputError(
+            f"budget cannot be {excerpt(budget)}; give {_LEAST_BUDGET} to {MAX_SWEEP_POINTS:,}"
+        )
+    scenario = open_scenario(target, given)
+    space = Grid(scenario) if given.get("sweep") else PassSpace(scenario, limit_bytes)
+    baselines = {"none": [], "all": ["all"]}
+    if list(scenario.settings.passes) not in baselines.values():
+        baselines[AS_GIVEN] = scenario.settings.passes
+    with Evaluator(resources) as evaluator:
+        name, attempts = evaluator.name(scenario), _Attempts(evaluator, limit_bytes)
+        attempts.make(
+            [{"passes": label} for label in baselines],
+            [scenario.with_settings({"passes": passes}) for passes in baselines.values()],
+        )
+
+        def rank(choices: list[Choice]) -> list[Rank]:
+            made = attempts.make([*map(space.labels, choices)], [*map(space.scenario, choices)])
+            return list(map(attempts.rank, made))
+
+        search(space.sizes, space.starts, rank, budget - len(baselines))
+    tried = attempts.made[len(baselines) :]
+    if tried and all(isinstance(attempt.scenario, InputError) for attempt in tried):
+        raise InputError(tried[0].figures.error)
+    # Of equals, the one that asks for the least; a baseline comes first.
+    best = min(attempts.made, key=lambda a: (attempts.rank(a), len(a.figures.changed_by)))
+    if isinstance(best.scenario, InputError) or best.figures.error:
+        raise best.figures.exception()
+    changed_by = best.figures.changed_by
+    winner = best.scenario.with_settings({"passes": working_passes(best.scenario, changed_by)})
+    keys = dict.fromkeys((key for attempt in attempts.made for key in attempt.labels), AS_GIVEN)
+    rows = [Row(keys | dict(attempt.labels), attempt.figures) for attempt in attempts.made]
+    on_tpu = winner.topology_or_default.template.device.kind == "tpu"
+    tuned = Tuned(
+        Sweep(name, rows, evaluator.simulated, len(evaluator.keys) - evaluator.simulated),
+        baselines=rows[: len(baselines)],
+        best=rows[attempts.made.index(best)],
+        space_size=math.prod(space.sizes),
+        memory_limit_bytes=limit_bytes,
+        settings=settings_of(winner),
+        flags_variable="LIBTPU_INIT_ARGS" if on_tpu else "XLA_FLAGS",
+        advice=_advice(winner, scenario, changed_by, on_tpu),
+    )
+    if resources.out:
+        write_scenario(winner, resources.out / "tuned.yaml")
+        write_table(tuned.sweep, resources.out / "tune.csv")
+    return tuned
+
+
+def _limit_bytes(memory_limit: object) -> float | None:
+    try:
+        return None if memory_limit is None else BYTES.parse(memory_limit)
+    except InputError as error:
+        raise InputError(f"memory limit {error}") from None
+
+
+def _advice(
+    winner: Scenario, base: Scenario, changed_by: Sequence[str], on_tpu: bool
+) -> list[Advice]:
+    steps = {p.name: p for p in passes_of(winner.settings.passes) if p.name in changed_by}
+    found = [advice for step in steps.values() if (advice := advice_for(step, on_tpu))]
+    if winner.settings.placement != base.settings.placement:
+        remark = "no flag exists: order the devices so when you build the jax.sharding.Mesh"
+        found.append(Advice("placement", [], remark))
+    return found

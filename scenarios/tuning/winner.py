@@ -1,0 +1,55 @@
+"""The winning point as a scenario that stands by itself."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...common.files import write_text
+from ...common.yaml_files import yaml_text
+from ...compiler.passes.base import Pass
+from ...compiler.passes.selection import Step, select
+from ..scenario import Scenario, is_path
+from ..sweep.grid import plain
+
+
+def working_passes(scenario: Scenario, changed_by: Sequence[str]) -> list[Any]:
+    """The scenario's entries, without those that left the program as it was."""
+    entries = scenario.settings.passes
+    return [entry for entry in entries if any(p.name in changed_by for p in passes_of([entry]))]
+
+
+def passes_of(entries: Sequence[Any]) -> Iterator[Pass]:
+    def flatten(steps: Sequence[Step]) -> Iterator[Pass]:
+        for step in steps:
+            yield from flatten(step) if isinstance(step, list) else [step]
+
+    return flatten([*select(entries)])
+
+
+def settings_of(scenario: Scenario) -> dict[str, Any]:
+    """As keywords of `hlosim.simulate`: all but the program, with paths that hold from here."""
+    left_out = ("program", "description", "sweep")
+    return {key: plain(value) for key, value in scenario.data.items() if key not in left_out}
+
+
+def write_scenario(scenario: Scenario, path: Path) -> None:
+    """A program that came as text or from JAX gets a file beside it."""
+    program = scenario.settings.program
+    if not is_path("program", program):
+        program = path.with_name("program.txt")
+        write_text(program, str(scenario.fetch().content))
+    data = {"program": str(program), **settings_of(scenario)}
+    for key in ("program", "topology", "op_times"):
+        if is_path(key, data.get(key)):
+            data[key] = _seen_from(path.parent, Path(data[key]))
+    write_text(path, yaml_text(data))
+
+
+def _seen_from(folder: Path, path: Path) -> str:
+    """Relative within the working directory, so that a project can move as a whole."""
+    folder, path, here = folder.resolve(), path.resolve(), Path.cwd().resolve()
+    if path.is_relative_to(folder) or (path.is_relative_to(here) and folder.is_relative_to(here)):
+        relative = os.path.relpath(path, folder)
+        return relative if os.sep in relative else f"./{relative}"  # a bare name may be a preset's
+    return str(path)
