@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := cli common compiler reports scenarios simulator topologies
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench docs
 
 demo: .venv/installed
 	$(BIN)/hlosim run llama-fsdp --out out/demo
@@ -18,6 +18,9 @@ lint: .venv/installed build/tree
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/run.py
+
+docs: .venv/installed
+	$(BIN)/python docs/passes/generate.py
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }

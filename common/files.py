@@ -16,7 +16,7 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             content = file.read(limit_bytes + 1)
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, ValueError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot read it ({cause}); check the path and file") from None
     if len(content) > limit_bytes:

@@ -72,8 +72,8 @@ FlopsPerSecond = Annotated[float, Field(gt=0), _reads(FLOP_RATE), _writes(FLOP_R
 Hertz = Annotated[float, Field(gt=0), _reads(FREQUENCY), _writes(FREQUENCY, "GHz")]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
 Index = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
-Factor = Annotated[float, Field(gt=0, le=1e9), BeforeValidator(_not_boolean)]
-Fraction = Annotated[float, Field(gt=0, le=1), BeforeValidator(_not_boolean)]
+Factor = Annotated[float, Field(ge=1e-6, le=1e9), BeforeValidator(_not_boolean)]
+Fraction = Annotated[float, Field(ge=1e-6, le=1), BeforeValidator(_not_boolean)]
 
 Model = TypeVar("Model", bound=BaseModel)
 

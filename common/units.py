@@ -42,7 +42,7 @@ class Quantity:
                 "(capitals matter)"
             )
         amount = float(match[1]) * self.units[unit]
-        if not 0 <= amount < 1e30:
+        if amount and not 1e-15 < amount < 1e30:
             raise InputError(f"{shown} is out of range; write it like {self.example}")
         return amount
 

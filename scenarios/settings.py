@@ -5,13 +5,12 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from ..common.errors import InputError, excerpt
+from ..common.limits import MAX_REPEATS
 from ..common.schema import Count, Factor, Index, Seconds, Strict, invalid
 from ..common.units import SHARE
 from ..compiler.passes.selection import select
 from ..topologies.cluster import SlowLink
 from ..topologies.placement import MeshPlacement
-
-MAX_REPEATS = 10_000
 
 
 def _share(value: object) -> float:

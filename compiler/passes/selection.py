@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin, get_type_hints
 
 from ...common.errors import InputError, excerpt, suggest
+from ...common.limits import MAX_PASSES
 from ...common.units import Quantity
 from .base import Pass
 from .registry import PASSES, PIPELINES, Trial, pass_class
@@ -14,8 +15,6 @@ Options = Mapping[str, object]
 PassList: TypeAlias = str | Sequence[str | Mapping[str, Options | None]]
 # A pass, or a list of steps that are kept only if they pay.
 Step: TypeAlias = "Pass | list[Step]"
-
-MAX_PASSES = 200
 
 
 def select(passes: PassList) -> list[list[Step]]:

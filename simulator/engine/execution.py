@@ -13,7 +13,7 @@ import simpy
 
 from ...common.arrays import Floats, Ids
 from ...common.errors import InputError
-from ...common.limits import MAX_EVENTS
+from ...common.limits import MAX_EVENTS, MAX_REPEATED_EVENTS
 from ...compiler.analysis.control_flow import ControlFlow, Decisions
 from ...compiler.ir import Computation
 from ..network.patterns import Network
@@ -157,6 +157,12 @@ class Engine:
             raise InputError(
                 f"{self.plan.module.path}: the run needs {needed:,} events, since {self._reason}; "
                 f"the limit is {MAX_EVENTS:,}, so simulate fewer trips (trip_counts) or devices"
+            )
+        if needed * self.conditions.repeats > MAX_REPEATED_EVENTS:
+            raise InputError(
+                f"jitter: {self.conditions.repeats:,} repeats of {needed:,} events are past the "
+                f"limit of {MAX_REPEATED_EVENTS:,}; set repeats to "
+                f"{MAX_REPEATED_EVENTS // needed:,} or fewer"
             )
         return events
 

@@ -1,0 +1,19 @@
+import pytest
+
+from hlosim import InputError
+from hlosim.common.files import replacing, write_text
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_scratch(tmp_path):
+    path = tmp_path / "result.json"
+    write_text(path, "old")
+    with pytest.raises(KeyboardInterrupt), replacing(path) as scratch:
+        scratch.write_text("half")
+        raise KeyboardInterrupt
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("result.json", "old")]
+
+
+def test_a_file_in_place_of_the_folder_is_a_message(tmp_path):
+    (tmp_path / "out").write_text("")
+    with pytest.raises(InputError, match="cannot write it"):
+        write_text(tmp_path / "out" / "result.json", "")
