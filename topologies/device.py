@@ -68,6 +68,7 @@ class Device(Strict):
     on_chip_bytes_per_s: BytesPerSecond | None = Field(None, alias="on_chip_bandwidth")
     host_bytes_per_s: BytesPerSecond | None = Field(None, alias="host_bandwidth")
     launch_time_s: Seconds = Field(0.0, alias="launch_time")
+    reduce_cost: Factor | None = None
     staging_cost: Factor | None = None
     indexing_cost: Factor | None = None
     scatter_cost: Factor | None = None

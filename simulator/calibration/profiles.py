@@ -33,12 +33,15 @@ def fit_profile(path: Path, module: Module, topology: Topology) -> Fit:
             "XLA_FLAGS=--xla_gpu_enable_command_buffer="
         )
     costs = price_module(module, topology.device)
-    times_s: dict[Instruction, list[float]] = defaultdict(list)
+    times_s: dict[str, list[float]] = defaultdict(list)
     known = [e for e in executions if e.op in ops]
     for name, time_s in _undisturbed_s(known, ops, topology.device.compute_slowdown):
         if costs[ops[name]].time_s and not opcodes.is_start(ops[name].opcode):
-            times_s[ops[name]].append(time_s)
-    medians_s = {op: time_s for op in costs if op in times_s and (time_s := median(times_s[op]))}
+            times_s[name].append(time_s)
+    sums_s: dict[Instruction, float] = defaultdict(float)
+    for name, own_s in times_s.items():
+        sums_s[ops[name]] += median(own_s)
+    medians_s = {op: sums_s[op] for op in costs if sums_s.get(op)}
     if not medians_s:
         raise InputError(f"{path}: none of its ops computes; trace a whole step of the program")
     samples = [
@@ -63,7 +66,7 @@ def _of_module(executions: list[Execution], module: Module, path: Path) -> list[
 
 
 def _ops_by_traced_name(module: Module) -> dict[str, Instruction]:
-    """A fusion that only wraps a library call is traced under the name of that call."""
+    """A fusion's kernels may be traced under the name of an op in it, such as a library call."""
     ops = {op.name: op for op in module.instructions(fused=False)}
     inner = {
         part.name: op

@@ -3,7 +3,7 @@
 import math
 
 from ...topologies.device import Device
-from .work import ATTENTION, CUSTOM_KERNEL, FREE, MATMUL, Matmul, OpCost, Work
+from .work import ATTENTION, CUSTOM_KERNEL, FREE, MATMUL, REDUCE, Matmul, OpCost, Work
 
 # Rows and columns of output that one GPU core works on at a time. The library picks the best.
 _TILES = (
@@ -44,9 +44,10 @@ def _time_s(work: Work, device: Device) -> float:
     memory_s = _memory_s(work, device, device.memory_efficiency)
     vector_s = _vector_s(work, device)
     vector_rate = device.vector_flops_per_s or math.inf
-    if work.staged_elements and device.staging_cost:
+    staging_cost = device.reduce_cost if work.op_class == REDUCE else device.staging_cost
+    if work.staged_elements and staging_cost:
         # Threads that wait for one another no longer hide arithmetic behind memory traffic.
-        memory_s += vector_s + work.staged_elements * device.staging_cost / vector_rate
+        memory_s += vector_s + work.staged_elements * staging_cost / vector_rate
     addressing = max(
         work.indexed_elements * (device.indexing_cost or 0),
         work.scattered_elements * (device.scatter_cost or 0),

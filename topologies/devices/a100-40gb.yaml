@@ -20,12 +20,13 @@ matmul:
   overlap: 0.877
   throttling: 0.224
 # From a MaxText profile on H100 in NVIDIA's JAX-Toolbox.
-launch_time: 3 us
-memory_efficiency: 0.89
-staging_cost: 4
-indexing_cost: 150
+launch_time: 3.65 us
+memory_efficiency: 0.913
+reduce_cost: 4.52
+staging_cost: 13.6
+indexing_cost: 157
 # Assumed.
-scatter_cost: 150
+scatter_cost: 157
 attention_efficiency: 0.6
 host_bandwidth: 28 GB/s
 validated: [bf16 matmul]

@@ -15,9 +15,9 @@ matmul:
   latency: 1.23 us
   overlap: 0.597
 # From a MaxText profile on v5p in XProf.
-memory_efficiency: 0.84
-launch_time: 1 us
-scatter_cost: 1200
-attention_efficiency: 0.3
+memory_efficiency: 0.807
+launch_time: 1.15 us
+scatter_cost: 1340
+attention_efficiency: 0.283
 host_bandwidth: 14 GB/s  # 89% of PCIe's, as measured on v6e
 validated: [bf16 matmul]

@@ -12,14 +12,14 @@ on_chip_bandwidth: 16 TB/s  # XProf's figure for v6e
 mxu_size: 128
 # Efficiency from the profile below; the rest as tpu-v4.
 matmul:
-  efficiency: 0.88
+  efficiency: 0.865
   memory_efficiency: 1.0
   latency: 1.23 us
   overlap: 0.597
 # From a MaxText profile on v5p in XProf.
-memory_efficiency: 0.84
-launch_time: 1 us
-scatter_cost: 1200
-attention_efficiency: 0.3
+memory_efficiency: 0.807
+launch_time: 1.15 us
+scatter_cost: 1340
+attention_efficiency: 0.283
 host_bandwidth: 14 GB/s  # 89% of PCIe's, as measured on v6e
 validated: [bf16 matmul, elementwise, reduce, data movement]
