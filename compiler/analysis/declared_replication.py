@@ -13,7 +13,7 @@ from ..ir.groups import Ids, parse_groups
 from ..ir.sharding import TensorSharding
 from .device_classes import Classes, classes_by
 
-_LEAF_SHARDING = re.compile(r"\{\s*(?:replicated|maximal|manual|unknown|unreduced|devices=)")
+_LEAF_SHARDING = re.compile(r"(?<!=)\{\s*(?:replicated|maximal|manual|unknown|unreduced|devices=)")
 _TILED = re.compile(r"devices=\[([\d,]+)\](<=\[[\d,]+\](?:T\([\d,]+\))?|[\d,]*\d)")
 _LAST_TILE_DIMS = re.compile(r"last_tile_dims=\{([^}]*)\}")
 

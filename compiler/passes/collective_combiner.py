@@ -53,7 +53,7 @@ class CollectiveCombiner:
                     context.skipped(collective.name, reason)
                 else:
                     candidates[collective] = kind_of(collective, module)
-            replacements = {}
+            replacements: dict[Instruction, Instruction] = {}
             for batch in self._batches(computation, candidates):
                 first, *others = batch.members
                 if others:

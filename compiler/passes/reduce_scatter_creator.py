@@ -58,8 +58,8 @@ class ReduceScatterCreator:
         found = {}
         for computation, reductions in collectives_in(module, ["all-reduce"]):
             uses = Uses(computation)
-            matches = (self._match(r, uses, module, own_blocks, context) for r in reductions)
-            found[computation] = [match for match in matches if match]
+            tried = (self._match(r, uses, module, own_blocks, context) for r in reductions)
+            found[computation] = [match for match in tried if match]
         doubted = _contradicted_tables([match for matches in found.values() for match in matches])
         made = []
         for computation, matches in found.items():

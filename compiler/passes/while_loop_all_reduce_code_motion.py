@@ -52,7 +52,8 @@ def _sweep(
     callers = Counter(c for op in module.instructions(fused=False) for c in op.callees)
     # It is made before the first move, and asked only about values that moves do not change.
     replication = cache(lambda: Replication(module))
-    has_moved, reasons = False, {}
+    has_moved = False
+    reasons: dict[Instruction, str] = {}
     for computation in module.computations(fused=False):
         expansions, known = {}, set(computation.instructions)
         for loop in [op for op in computation.instructions if op.opcode == "while"]:
@@ -70,7 +71,9 @@ def _sweep(
         splice(computation, expansions)
         if expansions:
             has_moved = True
-            computation.remove_unused(loop.operands[0] for loop in expansions)
+            made = (op for expansion in expansions.values() for op in expansion.instructions)
+            elements = [op for op in made if op.opcode == "get-tuple-element"]
+            computation.remove_unused([*elements, *(loop.operands[0] for loop in expansions)])
     return has_moved, reasons
 
 
