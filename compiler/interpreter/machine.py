@@ -18,7 +18,18 @@ from .kernels import find_kernel
 from .network import Network, Task, wait
 from .scalars import branch_index
 from .shards import assemble, coordinates, restrict, take_shard
-from .values import TOKEN_VALUE, Future, Kernel, Unsupported, Value, build, conform, leaves, unwritten, zeros
+from .values import (
+    TOKEN_VALUE,
+    Future,
+    Kernel,
+    Unsupported,
+    Value,
+    build,
+    conform,
+    leaves,
+    unwritten,
+    zeros,
+)
 
 _CONTEXT = np.zeros((), np.uint32)
 _MALFORMED = (ValueError, LookupError, TypeError, ArithmeticError, AttributeError, StopIteration)

@@ -83,10 +83,13 @@ def depth_first(targets: Iterable[Node]) -> list[Node]:
     return list(placed)
 
 
+class Links(int):
+    """Stands for the stream of transfers that wait in no queue, but run on the same devices."""
+
+
 @lru_cache(maxsize=128)
-def _links(groups: Groups) -> int:
-    """Equal for the same devices, however their groups are spelled."""
-    return hash((groups.ids.tobytes(), groups.sizes.tobytes()))
+def _links(groups: Groups) -> Links:
+    return Links(hash((groups.ids.tobytes(), groups.sizes.tobytes())))
 
 
 class GraphBuilder:

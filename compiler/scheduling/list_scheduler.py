@@ -9,9 +9,10 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
-from .graph import Graph, Kind, Node
+from .graph import Graph, Kind, Links, Node
 from .orders import first_users
 from .pressure import Pressure
+from .streams import Queue, SharedLinks
 from .transfers import MARGIN, Transfer, plan_transfers
 
 _FILLERS_TRIED = 16
@@ -40,14 +41,14 @@ class Schedule:
     was_limited: bool = False  # whether more memory might have made it faster
 
 
-_Queue = list[tuple[float, int, Transfer]]  # a heap, by the time of need
+_Heap = list[tuple[float, int, Transfer]]  # by the time of need
 
 
 @dataclass
 class _Stream:
-    free_s: float = 0.0
-    prefetches: _Queue = field(default_factory=list)
-    others: _Queue = field(default_factory=list)
+    line: Queue
+    prefetches: _Heap = field(default_factory=list)
+    others: _Heap = field(default_factory=list)
     open_dones: dict[Node, None] = field(default_factory=dict)  # oldest first
 
 
@@ -62,17 +63,24 @@ def schedule(graph: Graph, order: list[Node], tactics: Tactics, limits: Limits) 
 
 
 def _sink_dones(graph: Graph, order: list[Node], pressure: Pressure) -> list[Node]:
-    """Estimates err, so each done moves on to its first user where that leaves the peak alone."""
+    """Estimates err, so each done moves on to its first user where that leaves the peak alone.
+
+    It stays ahead of the next start on shared links, which would take half their bandwidth.
+    """
     first_user = first_users(graph, pressure.place, len(order))
     peak_bytes = pressure.peak_bytes
     places = list(map(float, range(len(order))))
-    for place, node in enumerate(order):
-        if node.kind is Kind.DONE and first_user[node.index] > place + 1:
-            passed = pressure.live_bytes[place + 1 : first_user[node.index]]
+    next_start: dict[Hashable, int] = {}
+    for place, node in reversed(list(enumerate(order))):
+        if node.kind is Kind.START and isinstance(node.stream, Links):
+            next_start[node.stream] = place
+        elif node.kind is Kind.DONE:
+            until = min(first_user[node.index], next_start.get(node.stream, len(order)))
+            passed = pressure.live_bytes[place + 1 : until]
             kept_bytes = sum(value.op.shape.size_bytes for value in node.reads)
-            if passed.max() + kept_bytes <= peak_bytes:
+            if len(passed) and passed.max() + kept_bytes <= peak_bytes:
                 passed += kept_bytes
-                places[place] = first_user[node.index] - 0.5
+                places[place] = until - 0.5
     return sorted(order, key=lambda node: places[pressure.place[node.index]])
 
 
@@ -92,12 +100,17 @@ class _Run:
         self._has_run = [False] * len(graph.nodes)
         self._missing = [len(node.predecessors) for node in graph.nodes]
         self._arrival_s: dict[Node, float] = {}
-        self._streams: dict[Hashable, _Stream] = defaultdict(_Stream)
+        self._streams = {
+            key: _Stream((SharedLinks if isinstance(key, Links) else Queue)(self._arrival_s))
+            for key in dict.fromkeys(node.stream for node in order)
+        }
+        self._needed_s: dict[Node, float] = {}
         self._fillers: list[int] = []  # a heap of places
         self._in_flight: list[tuple[float, int]] = []  # a heap of dones' safe times and places
         self._waiting: dict[Node, list[Transfer]] = defaultdict(list)
         self._missing_inputs: dict[Transfer, int] = {}
         for transfer in plan_transfers(graph, order, self._place, tactics.feeder_share):
+            self._needed_s[transfer.start] = transfer.needed_s
             self._missing_inputs[transfer] = len(transfer.inputs)
             for node in transfer.inputs:
                 self._waiting[node].append(transfer)
@@ -113,7 +126,7 @@ class _Run:
                 self._turn += 1
             else:
                 self._step(node)
-        return max([self._now_s, *(stream.free_s for stream in self._streams.values())])
+        return max([self._now_s, *(stream.line.free_s for stream in self._streams.values())])
 
     def _step(self, node: Node) -> None:
         if node.kind is Kind.START:
@@ -171,9 +184,11 @@ class _Run:
             for transfer in self._heads(stream):
                 nodes = [node for node in transfer.nodes if not self._has_run[node.index]]
                 delay_s = horizon_s + sum(node.time_s for node in nodes[:-1])
+                idle_s = self._now_s + delay_s - stream.line.free_s
                 if (
-                    stream.free_s <= self._now_s + delay_s
+                    idle_s >= 0
                     and transfer.begin_s <= self._progress_s + delay_s
+                    and self._stall_caused_s(transfer.start) <= idle_s
                     and self._fits(nodes)
                 ):
                     self._fed_early.update(nodes[:-1])
@@ -181,6 +196,14 @@ class _Run:
                         self._run(node)
                     return True
         return False
+
+    def _stall_caused_s(self, start: Node) -> float:
+        """How much longer the compute would wait for transfers in flight, if `start` joined."""
+        stall_s = 0.0
+        for other, delay_s in self._streams[start.stream].line.delays(start, self._now_s):
+            due_s = self._now_s + self._needed_s.get(other, 0.0) - self._progress_s
+            stall_s = max(stall_s, delay_s - max(due_s - self._arrival_s[other], 0.0))
+        return stall_s
 
     def _heads(self, stream: _Stream) -> list[Transfer]:
         for queue in (stream.prefetches, stream.others):
@@ -197,14 +220,14 @@ class _Run:
     def _occupy(self, node: Node) -> float:
         """Queue its transfer, and say when that ends. A recv leaves the links to its send."""
         if node.stream == "recv":
-            return self._now_s + node.time_s
-        stream = self._streams[node.stream]
-        stream.free_s = max(stream.free_s, self._now_s) + node.time_s
-        return stream.free_s
+            self._arrival_s[node] = self._now_s + node.time_s
+        else:
+            self._streams[node.stream].line.post(node, self._now_s)
+        return self._arrival_s[node]
 
     def _run(self, node: Node) -> None:
         if node.kind is Kind.START:
-            self._arrival_s[node] = self._occupy(node)
+            self._occupy(node)
             if node.done:
                 self._streams[node.stream].open_dones[node.done] = None
         elif node.kind is Kind.DONE:
@@ -239,5 +262,5 @@ class _Run:
                 heappush(self._fillers, self._place[node.index])
             elif node.kind is Kind.DONE:
                 if not node.awaits:
-                    self._arrival_s[node] = self._occupy(node)
+                    self._occupy(node)
                 heappush(self._in_flight, (self._safe_s(node), self._place[node.index]))

@@ -13,19 +13,35 @@ def as_given(graph: Graph) -> list[Node]:
     return _without_views(graph.nodes)
 
 
+def on_demand(graph: Graph) -> list[Node]:
+    """As given, but each fetch only when it is needed."""
+    fetches = _fetches(graph)
+    fetches.update([done.awaits[0] for done in fetches])
+    return _without_views(
+        depth_first([*(n for n in as_given(graph) if n not in fetches), *graph.nodes])
+    )
+
+
 def frugal(graph: Graph) -> list[Node]:
     """Each result and each reduction as soon as it can be had, and all else only when needed.
 
     A gradient is then reduced and applied while the backward pass goes on, which frees it.
     """
-    targets = [node for node in graph.nodes if not node.successors or _ends_reduction(node)]
-    targets += graph.root.predecessors
+    fetches = _fetches(graph)
+    targets = [n for n in graph.nodes if not n.successors or (n.awaits and n not in fetches)]
+    targets += graph.root.predecessors if graph.root.kind is Kind.VIEW else []
     targets.sort(key=lambda node: (node.depth_s, node.index))
     return _without_views(depth_first(targets))
 
 
-def _ends_reduction(node: Node) -> bool:
-    return bool(node.awaits) and not node.awaits[0].is_prefetch
+def _fetches(graph: Graph) -> set[Node]:
+    """The dones of transfers that take more memory than they free."""
+    resident: set[Node] = set()  # parameters, and views of them
+    for node in graph.nodes:
+        if node.kind is Kind.VIEW and resident.issuperset(node.predecessors):
+            resident.add(node)
+    dones = (node for node in graph.nodes if node.awaits)
+    return {d for d in dones if d.awaits[0].is_prefetch or resident.issuperset(d.reads)}
 
 
 def starts_first(graph: Graph) -> list[Node]:

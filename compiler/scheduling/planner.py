@@ -6,7 +6,7 @@ from ..ir import Computation, Instruction, Module
 from ..passes.base import Timings
 from .graph import Graph, GraphBuilder, Kind, Node
 from .list_scheduler import Limits, Schedule, Tactics, schedule
-from .orders import as_given, critical_first, frugal, starts_first
+from .orders import as_given, critical_first, frugal, on_demand, starts_first
 from .pressure import Pressure
 
 Plan = Mapping[Computation, list[Instruction]]
@@ -113,7 +113,7 @@ def _has_transfers(graph: Graph) -> bool:
 
 
 def _distinct_orders(graph: Graph) -> list[list[Node]]:
-    orders = (build(graph) for build in (as_given, frugal, starts_first, critical_first))
+    orders = (build(graph) for build in (as_given, on_demand, frugal, starts_first, critical_first))
     return list({tuple(order): order for order in orders}.values())
 
 

@@ -5,6 +5,7 @@ from itertools import count
 
 from hlosim.compiler.hlo.printer import print_hlo
 from hlosim.compiler.ir.attributes import int_lists_text
+from support.p2p import simulate
 from support.passes import apply
 from support.values import assert_same_values
 from support.xla import xla_parse
@@ -80,10 +81,15 @@ def relay(pairs, trips, size=4, devices=4):
 
 
 def check(program, passes):
-    """The module after `passes` and their remarks, once XLA has parsed it and values are kept."""
+    """The module after `passes`, and their remarks.
+
+    First, values must be kept, XLA must parse it, and it must finish on a GPU and on a TPU.
+    """
     module, remarks = apply(program, passes)
     assert_same_values(program, module)
     xla_parse(print_hlo(module))
+    for preset in ("h100", "tpu-v5p"):
+        simulate(module, preset)
     return module, remarks
 
 

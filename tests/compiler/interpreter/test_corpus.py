@@ -1,16 +1,12 @@
-"""Real compiler output against the values of real runs, and the small send/recv cases."""
-
-import json
-import re
+"""Real compiler output against the values of real runs."""
 
 import numpy as np
 import pytest
 from jaxlib.xla_client import HloSharding
 
-from hlosim.common.errors import DeadlockError
 from hlosim.compiler.hlo.reader import read_hlo
 from hlosim.compiler.interpreter import evaluate
-from support.shared import SHARED, read, shared_files
+from support.shared import read, shared_files
 from support.values import assert_close
 
 
@@ -74,17 +70,3 @@ def test_a_real_run_is_reproduced(path):
         assert len(outputs) == sum(name.startswith("out") for name in io)
         for number, shards in enumerate(outputs):
             assert_tiles(shards, io[f"out{number}"])
-
-
-@pytest.mark.parametrize("path", shared_files("cases/1[02-9]_*.hlo", "cases/20_*.hlo"))
-def test_send_recv_cases(path):
-    expected = json.loads(read(SHARED / "cases/expected.json"))["cases"][path.name]["run"]
-    module = read_hlo(read(path))
-    if "outputs" in expected:
-        assert [output.tolist() for output in evaluate(module, [])] == expected["outputs"]
-        return
-    with pytest.raises(DeadlockError) as raised:
-        evaluate(module, [])
-    assert (
-        dict(re.findall(r"device (\d) waits at (\w+)", str(raised.value))) == expected["deadlock"]
-    )

@@ -1,0 +1,65 @@
+"""The pipelines `pipeline-p2p` and `overlap`, as a whole."""
+
+import pytest
+from pytest import approx
+
+from hlosim.compiler.load import load_program
+from support.loops import SCHEMES, RandomProgram, check, line, messages, relay, ring
+from support.p2p import ideal_ring, simulate
+from support.passes import apply
+from support.shared import SHARED, needs_shared, shared_files
+
+SHAPES = [pytest.param(line(4), id="line"), pytest.param(ring(4), id="ring")]
+PIPELINES = ["overlap", *(f"pipeline-p2p:scheme={scheme}" for scheme in SCHEMES)]
+
+
+@pytest.mark.parametrize("transfer_s", [0.4e-3, 2.5e-3])
+@pytest.mark.parametrize("pairs", SHAPES)
+def test_the_relay_loop_takes_the_time_of_its_formula(pairs, transfer_s):
+    trips, dot_s = 10, 1e-3
+    program, topology = relay(pairs, trips, size=1000), ideal_ring(4e6 / transfer_s)
+    in_turn_s = trips * (2 * dot_s + transfer_s)
+    pipelined_s = transfer_s + (trips + 1) * dot_s + (trips - 1) * max(dot_s, transfer_s)
+    for passes, expected_s in (
+        ([], in_turn_s),
+        ("async-collective-creator,latency-hiding-scheduler", in_turn_s),
+        ("pipeline-p2p", pipelined_s),
+        ("pipeline-p2p:scheme=whole-chain", pipelined_s),
+    ):
+        assert simulate(program, topology, passes).step_time_s == approx(expected_s, rel=1e-3)
+
+
+@pytest.mark.parametrize("trips", [0, 1, 2, 3, 9])
+@pytest.mark.parametrize("pairs", SHAPES)
+@pytest.mark.parametrize("passes", PIPELINES)
+def test_the_relay_loop_keeps_its_values(passes, pairs, trips):
+    _, remarks = check(relay(pairs, trips), passes)
+    is_pipelined = any("stay in the loop" in text for text in messages(remarks, "changed"))
+    assert is_pipelined == (passes != "overlap" and trips >= 2)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_programs_keep_their_values(seed):
+    check(RandomProgram(seed).text, PIPELINES[seed % len(PIPELINES)])
+
+
+@pytest.mark.parametrize("path", shared_files("corpus/*_tiny/spmd.hlo"))
+def test_tiny_real_programs_keep_their_values(path):
+    """benchmarks/overlap.py tries each pass and pipeline by itself."""
+    check(load_program(path), "collective-pipeliner,pipeline-p2p")
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "loops"), [("gpipe_train", 2), ("circular_train", 2), ("ring_attention", 1)]
+)
+def test_the_loops_of_real_pipelines_are_rewritten(name, loops):
+    _, remarks = apply(SHARED / "corpus" / name / "spmd.hlo", "pipeline-p2p")
+    assert sum("stay in the loop" in text for text in messages(remarks, "changed")) == loops
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["fsdp_unrolled/spmd.hlo.gz", "ring_attention/spmd.hlo"])
+def test_overlap_hides_most_of_the_communication(name):
+    before, after = (simulate(SHARED / "corpus" / name, "h100", p) for p in ([], "overlap"))
+    assert after.step_time_s < before.step_time_s - before.breakdown.exposed_comm_s / 3
