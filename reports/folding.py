@@ -11,7 +11,7 @@ from ..simulator.simulation import Simulation
 _DIGITS = 9  # to which times, as shares of the step, must agree
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LikeDevices:
     index: int
     device_class: int  # whose track stands for all

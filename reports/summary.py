@@ -1,17 +1,19 @@
 """The text that `run` and `compare` print."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import PurePath
 
 from ..common.units import format_time
-from ..simulator.outcome import ComparedOutcomes, Outcome
+from ..simulator.outcome import ComparedOutcomes, Outcome, PassOutcome
 from . import tables
 from .tables import bytes_cell, change_cell, count_cell, share_cell, time_cell
 from .text import Table, label, percent, text_table
 
 _ROWS = 3
 _BAR_LENGTH = 30
+_LINE_LENGTH = 110
 _CAUTIONS_OF_A_KIND = 5
 
 
@@ -44,6 +46,7 @@ def comparison_summary(outcomes: ComparedOutcomes) -> str:
         [*dict.fromkeys(titles), f"Step time {tables.speedup_text(outcomes)}"],
         text_table(tables.sides_table(outcomes), 40),
         text_table(tables.passes_table(outcomes)),
+        _remarks(outcomes.passes),
         _section("Largest changes on the critical path", Table([""] * 4, moved)),
         _cautions(tables.compared_cautions(outcomes)),
     )
@@ -59,6 +62,20 @@ def _section(title: str, table: Table) -> list[str]:
 
 def _short(source: str | None) -> str:
     return "/".join(PurePath(source).parts[-2:]).removeprefix("/") if source else ""
+
+
+def _remarks(passes: Iterable[PassOutcome]) -> list[str]:
+    """One line for each pass: what it changed, or else why it changed nothing."""
+    lines = []
+    for entry in passes:
+        kind = "changed" if entry.changed else "skipped"
+        if remarks := [remark for remark in entry.remarks if remark.kind == kind]:
+            more = f" (and {len(remarks) - 1:,} more)" if len(remarks) > 1 else ""
+            line = label(f"{entry.name}{'' if entry.changed else ' skipped'}: {remarks[0]}", 1000)
+            lines.append(
+                f"  {textwrap.shorten(line, _LINE_LENGTH - len(more), placeholder=' ...')}{more}"
+            )
+    return ["What the passes did", *lines] if lines else []
 
 
 def _headline(outcome: Outcome) -> list[str]:

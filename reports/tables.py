@@ -100,21 +100,21 @@ def cause_text(exposed: ExposedCollective) -> str:
     return f"{exposed.cause} ({exposed.waits_for_device})" if is_late else exposed.cause
 
 
+def causes_text(exposed: ExposedCollective) -> str:
+    """With their shares, where more than one counts."""
+    shares = {cause: time_s / exposed.exposed_s for cause, time_s in exposed.causes_s.items()}
+    others = [f"{cause} {percent(share)}" for cause, share in shares.items() if share >= 0.05][1:]
+    if not others:
+        return cause_text(exposed)
+    return ", ".join([f"{cause_text(exposed)} {percent(shares[exposed.cause])}", *others])
+
+
 def alike_collectives(outcome: Outcome) -> list[list[ExposedCollective]]:
     """Unrolled layers repeat one line of the model as many instructions. Longest first."""
     alike = defaultdict(list)
     for e in outcome.explanation.exposed_collectives:
         alike[e.kind, e.source or e.op_name, e.size_bytes, e.groups, e.cause].append(e)
     return sorted(alike.values(), key=lambda group: -sum(e.exposed_s for e in group))
-
-
-def remarks_text(entry: PassOutcome) -> str:
-    """What a pass changed, or else why it changed nothing."""
-    for kind in ("changed", "note", "skipped"):
-        if remarks := [remark for remark in entry.remarks if remark.kind == kind]:
-            more = f" (and {len(remarks) - 1:,} more)" if len(remarks) > 1 else ""
-            return f"{'' if entry.changed else 'unchanged; '}{remarks[0]}{more}"
-    return "unchanged"
 
 
 def cautions(outcome: Outcome, passes: Sequence[PassOutcome]) -> list[tuple[str, str]]:
@@ -139,14 +139,16 @@ def compared_cautions(outcomes: ComparedOutcomes) -> list[tuple[str, str]]:
     after = cautions(outcomes.after, outcomes.passes or outcomes.after.passes)
     shared = set(before) & set(after)
     found = [caution for caution in before if caution in shared]
-    for name, side in zip(side_names(outcomes), (before, after), strict=True):
+    for name, side in zip(titled_sides(outcomes), (before, after), strict=True):
         found += [(f"{kind} ({name})", text) for kind, text in side if (kind, text) not in shared]
     return found
 
 
-def side_names(outcomes: ComparedOutcomes) -> tuple[str, str]:
-    before, after = outcomes.before.name, outcomes.after.name
-    return ("before", "after") if before == after else (before, after)
+def titled_sides(outcomes: ComparedOutcomes) -> dict[str, Outcome]:
+    before, after = outcomes.before, outcomes.after
+    if before.name == after.name:
+        return {"before": before, "after": after}
+    return {before.name: before, after.name: after}
 
 
 def speedup_text(outcomes: ComparedOutcomes) -> str:
@@ -183,7 +185,7 @@ def sides_table(outcomes: ComparedOutcomes) -> Table:
     text = f"{'+' * (growth > 0)}{format_bytes(growth)}" if growth else "no change"
     rows.append(["Peak memory", *map(bytes_cell, peaks), Cell(text, growth)])
     rows.append(["MFU", *(share_cell(side.explanation.mfu) for side in sides), ""])
-    return Table(["", *side_names(outcomes), "Change"], rows)
+    return Table(["", *titled_sides(outcomes), "Change"], rows)
 
 
 def passes_table(outcomes: ComparedOutcomes) -> Table:
@@ -196,7 +198,6 @@ def passes_table(outcomes: ComparedOutcomes) -> Table:
             "",
             time_cell(before.breakdown.exposed_comm_s),
             bytes_cell(before.memory.peak_bytes),
-            "",
         ]
     ]
     for entry, gain_s in zip(outcomes.passes, gains_s(outcomes), strict=True):
@@ -206,6 +207,6 @@ def passes_table(outcomes: ComparedOutcomes) -> Table:
             time_cell(entry.exposed_comm_s),
             bytes_cell(entry.peak_memory_bytes),
         ]
-        rows.append([entry.name, *(figures if entry.changed else [""] * 4), remarks_text(entry)])
-    columns = ["Pass", "Step time", "Change", "Exposed", "Memory", "What it did"]
+        rows.append([entry.name, *(figures if entry.changed else ["", "not applied", "", ""])])
+    columns = ["Pass", "Step time", "Change", "Exposed comm", "Peak memory"]
     return Table(columns, rows if outcomes.passes else [])

@@ -23,6 +23,10 @@ class Table:
     def is_numeric(self, column: int) -> bool:
         return any(isinstance(row[column], Cell) for row in self.rows)
 
+    @property
+    def filled_columns(self) -> list[int]:
+        return [c for c in range(len(self.columns)) if any(row[c] for row in self.rows)]
+
 
 def label(text: object, length: int = 200) -> str:
     """One printable line. It keeps both ends of a long one: a path's last part says the most."""
@@ -61,11 +65,10 @@ def text_table(table: Table, cell_length: int = 60) -> list[str]:
         [label(cell.text if isinstance(cell, Cell) else cell, cell_length) for cell in row]
         for row in table.rows
     ]
-    kept = [column for column in range(len(table.columns)) if any(row[column] for row in rows)]
     if rows and any(table.columns):
         rows.insert(0, [label(column, cell_length) for column in table.columns])
     layout = [
         (c, str.rjust if table.is_numeric(c) else str.ljust, max(len(row[c]) for row in rows))
-        for c in kept
+        for c in table.filled_columns
     ]
     return ["  ".join(align(row[c], width) for c, align, width in layout).rstrip() for row in rows]

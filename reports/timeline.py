@@ -1,5 +1,6 @@
 """A step's events by devices and stream, bounded at any size. All timelines are made from it."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ from ..simulator.engine.records import COMPUTE_STREAM, Run, Stall, Transfer
 from ..simulator.outcome import Outcome
 from .events import Event, Expander, Span, lanes_of, merged, spans_by_stream
 from .folding import Folding, LikeDevices
-from .text import counted
+from .text import counted, label
 
 CRITICAL_PATH = "critical path"
 
@@ -112,3 +113,21 @@ class Timeline:
     def _key(self, index: int, record: Run | Transfer) -> tuple[object, ...]:
         work = record.step if isinstance(record, Run) else record.op
         return index, work, round(record.end_s / (_ROUNDING * self.step_time_s or 1))
+
+
+def stacked(streams: Iterable[Stream]) -> list[tuple[float, Stream]]:
+    """Each with its distance from the top, in rows. A gap above each set holds its name."""
+    rows, top, like = [], -1.0, None
+    for stream in streams:
+        top += 1 if stream.like is like else 1.75
+        like = stream.like
+        rows.append((top, stream))
+    return rows
+
+
+def notes_of(timelines: Mapping[str, Timeline]) -> list[str]:
+    """A note that does not hold for all of them names its timeline."""
+    notes = {title: timeline.note for title, timeline in timelines.items()}
+    if len(set(notes.values())) == 1:
+        return [note for note in set(notes.values()) if note]
+    return [f"{label(title, 60)}: {note}" for title, note in notes.items() if note]

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,14 +18,14 @@ from .events import WAIT, Event
 from .plots import new_figure, png_bytes, style_time_axes
 from .tables import breakdown_text
 from .text import label, time_unit
-from .timeline import Stream, Timeline
+from .timeline import Stream, Timeline, notes_of, stacked
 
 _WIDTH_IN = 12.0
-_COLUMNS, _LEVELS = 1400, 24  # of the image of one row
+_COLUMNS = 1450  # of the image of one row
 _CHARACTERS = 185  # of a label, across the whole axis
 _DENSE_EVENTS = 300  # in one stream; more get a close-up
 _CLOSE_UP_EVENTS = 60
-_CLOSE_UP_ROWS = 16  # a taller picture has no room for one
+_CLOSE_UP_SETS = 2
 
 
 @dataclass(frozen=True)
@@ -33,44 +33,38 @@ class _Panel:
     timeline: Timeline
     title: str
     window_s: tuple[float, float]
-
-    @property
-    def rows(self) -> list[tuple[float, Stream]]:
-        """Each with its distance from the top. A gap above each set holds its name."""
-        rows, top = [(0.0, self.timeline.critical_path)], 0.0
-        for stream in self.timeline.streams:
-            top += 1 if stream.like is rows[-1][1].like else 1.75
-            rows.append((top, stream))
-        return rows
+    rows: list[tuple[float, Stream]]
 
     @property
     def height(self) -> float:
         return self.rows[-1][0] + 1.2
 
 
-def timeline_png(timelines: Sequence[tuple[str, Timeline]]) -> bytes:
-    """Each with its title, on one time axis."""
-    end_s = max(timeline.step_time_s for _, timeline in timelines) or 1e-6
+def timeline_png(timelines: Mapping[str, Timeline]) -> bytes:
+    """By their titles, on one time axis."""
+    end_s = max(timeline.step_time_s for timeline in timelines.values()) or 1e-6
     panels = [
-        _Panel(timeline, f"{label(title, 70)}: {breakdown_text(timeline.outcome)}", (0.0, end_s))
-        for title, timeline in timelines
+        _Panel(
+            t,
+            f"{label(title, 70)}: {breakdown_text(t.outcome)}",
+            (0.0, end_s),
+            stacked([t.critical_path, *t.streams]),
+        )
+        for title, t in timelines.items()
     ]
-    if len(panels) == 1 and (close_up := _close_up(panels[0].timeline)):
-        panels.append(close_up)
-    rows = sum(panel.height for panel in panels)
-    row_in = float(np.clip(9 / rows, 0.17, 0.3))
-    notes = dict.fromkeys(timeline.note for _, timeline in timelines)
-    note = "\n".join(line for text in notes for line in textwrap.wrap(text, 180))
-    figure = new_figure(_WIDTH_IN, rows * row_in + 0.62 * len(panels) + 0.75)
-    all_axes = figure.subplots(len(panels), squeeze=False, height_ratios=[p.height for p in panels])
+    close_ups = _close_ups(timelines)
+    heights = [panel.height for panel in panels + close_ups]
+    row_in = float(np.clip(7.5 / sum(heights), 0.16, 0.3))
+    figure = new_figure(_WIDTH_IN, sum(heights) * row_in + 0.55 * len(heights) + 0.75)
+    all_axes = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
     op_classes: set[str] = set()
-    for axes, panel in zip(all_axes[:, 0], panels, strict=True):
+    for axes, panel in zip(all_axes, panels + close_ups, strict=True):
         op_classes |= _draw(axes, panel)
-    if len(panels) > len(timelines):
-        scale = time_unit(end_s)[0]
-        marked = (time_s / scale for time_s in panels[1].window_s)
-        all_axes[0, 0].axvspan(*marked, fill=False, edgecolor=INK, linewidth=1, zorder=4)
-    all_axes[-1, 0].set_xlabel(note, loc="left", fontsize=8, color=FAINT)
+    for axes, close_up in zip(all_axes, close_ups, strict=False):
+        marked = (time_s / time_unit(end_s)[0] for time_s in close_up.window_s)
+        axes.axvspan(*marked, fill=False, edgecolor=INK, linewidth=0.8, zorder=4)
+    lines = (line for note in notes_of(timelines) for line in textwrap.wrap(note, 180))
+    all_axes[-1].set_xlabel("\n".join(lines), loc="left", fontsize=8, color=FAINT)
     figure.legend(
         handles=[Patch(color=colour_of(name), label=name) for name in in_legend_order(op_classes)],
         loc="outside lower center",
@@ -83,22 +77,33 @@ def timeline_png(timelines: Sequence[tuple[str, Timeline]]) -> bytes:
     return png_bytes(figure)
 
 
-def _close_up(timeline: Timeline) -> _Panel | None:
-    """Round the collective that is most exposed, or else the middle of the step."""
-    lanes = [lane for stream in timeline.streams for lane in stream.lanes]
-    most = max(map(len, lanes), default=0)
-    if most < _DENSE_EVENTS or len(timeline.streams) > _CLOSE_UP_ROWS or timeline.resolution_s:
-        return None
-    step_s = timeline.step_time_s
-    title, middle_s, width_s = "Close-up", step_s / 2, step_s * _CLOSE_UP_EVENTS / most
-    for exposed in timeline.outcome.explanation.exposed_collectives[:1]:
+def _close_ups(timelines: Mapping[str, Timeline]) -> list[_Panel]:
+    """Round the first step's most exposed collective, and as far into the second step."""
+    first = next(iter(timelines.values()))
+    most = max((len(lane) for stream in first.streams for lane in stream.lanes), default=0)
+    if most < _DENSE_EVENTS or any(t.resolution_s or not t.step_time_s for t in timelines.values()):
+        return []
+    subject, middle_s = "", first.step_time_s / 2
+    width_s = first.step_time_s * _CLOSE_UP_EVENTS / most
+    for exposed in first.outcome.explanation.exposed_collectives[:1]:
+        lanes = (lane for stream in first.streams for lane in stream.lanes)
         if events := [e for lane in lanes for e in lane if e.name == exposed.name]:
-            event = events[len(events) // 2]
-            title = f"Close-up of the most exposed collective, {label(exposed.name, 50)}"
+            event = sorted(events, key=lambda e: e.start_s)[len(events) // 2]
+            subject = f" at the most exposed collective, {label(exposed.name, 50)}"
             middle_s = (event.start_s + event.end_s) / 2
-            width_s = min(max(width_s, 2 * (event.end_s - event.start_s)), step_s)
-    start_s = min(max(middle_s - width_s / 2, 0), step_s - width_s)
-    return _Panel(timeline, title, (start_s, start_s + width_s))
+            width_s = min(max(width_s, 2 * (event.end_s - event.start_s)), first.step_time_s)
+    panels = []
+    for title, timeline in timelines.items():
+        start_s = middle_s * timeline.step_time_s / first.step_time_s - width_s / 2
+        start_s = max(min(start_s, timeline.step_time_s - width_s), 0)
+        shown = timeline.sets[max(len(timeline.sets) - _CLOSE_UP_SETS, 0) // 2 :][:_CLOSE_UP_SETS]
+        rows = stacked([stream for stream in timeline.streams if stream.like in shown])
+        side = f" of {label(title, 50)}" * (len(timelines) > 1)
+        panels.append(
+            _Panel(timeline, f"Close-up{side}{subject}", (start_s, start_s + width_s), rows)
+        )
+        subject = ", at the same scale"
+    return panels
 
 
 def _draw(axes: Axes, panel: _Panel) -> set[str]:
@@ -122,14 +127,15 @@ def _draw(axes: Axes, panel: _Panel) -> set[str]:
     step_s = panel.timeline.step_time_s
     if step_s < end_s:
         axes.axvline(step_s / scale, color=INK, linewidth=0.8, linestyle="--", zorder=3)
+    style_time_axes(axes, panel.title, unit)
+    axes.grid(False)
     axes.set(xlim=(left, right), ylim=(panel.height - 0.15, -0.15))
     axes.set_yticks([top + 0.45 for top, _ in panel.rows], [s.name for _, s in panel.rows])
-    style_time_axes(axes, panel.title, unit)
     return seen
 
 
 def _image(events: list[Event], start_s: float, end_s: float) -> tuple[NDArray[Any], list[str]]:
-    """Each column of pixels is filled with op classes by their shares of its time.
+    """Each pixel mixes the colours of op classes by their shares of its time.
 
     Rectangles thinner than a pixel would show whichever was drawn last.
     """
@@ -144,10 +150,9 @@ def _image(events: list[Event], start_s: float, end_s: float) -> tuple[NDArray[A
             columns = edges.astype(int)
             row += sign * np.bincount(columns, minlength=_COLUMNS + 1).cumsum()[:-1]
             row -= sign * np.bincount(columns, edges - columns, _COLUMNS + 1)[:-1]
-    tops = shares.cumsum(axis=0) / np.maximum(shares.sum(axis=0), 1)
-    heights = (np.arange(_LEVELS)[::-1] + 0.5) / _LEVELS
-    palette = np.array([*((*to_rgb(colour_of(name)), 1) for name in op_classes), (1, 1, 1, 0)])
-    image = palette[(tops[:, None, :] < heights[:, None]).sum(axis=0)]
+    palette = np.array([to_rgb(colour_of(name)) for name in op_classes]).reshape(-1, 3)
+    mixed = 1 - (shares / np.maximum(shares.sum(axis=0), 1)).T @ (1 - palette)
+    image = np.clip(mixed, 0, 1)[None]
     return image, [name for name, row in zip(op_classes, shares, strict=True) if row.max() > 0.05]
 
 
@@ -160,7 +165,7 @@ def _name_events(
         if room < 3:
             continue
         name = format_time(event.end_s - event.start_s) if event.kind == WAIT else event.name
-        if room >= min(len(name), 20):
+        if room >= min(len(name), 16):
             axes.text(
                 (start_s + end_s) / 2 / scale,
                 top + 0.47,

@@ -7,7 +7,7 @@ from ..common.units import format_time
 from ..simulator.outcome import ComparedOutcomes
 from .colours import GAIN, LOSS, TOTAL
 from .data import gains_s
-from .tables import change_text, side_names
+from .tables import change_text, titled_sides
 from .text import label
 
 
@@ -36,7 +36,7 @@ def waterfall(outcomes: ComparedOutcomes) -> tuple[str, list[Bar]]:
             for entry in side.explanation.critical_path.by_op_class:
                 by_class[entry.op_class] += sign * entry.time_s
         steps = [(name, by_class[name]) for name in sorted(by_class, key=lambda n: -by_class[n])]
-    first, second = (label(name, 40) for name in side_names(outcomes))
+    first, second = (label(name, 40) for name in titled_sides(outcomes))
     bars = [Bar(first, 0.0, before_s, TOTAL, format_time(before_s))]
     for name, gain_s in steps:
         reached_s = bars[-1].to_s

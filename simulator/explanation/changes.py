@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from ...compiler.ir import Instruction
+from ...compiler.ir.opcodes import COLLECTIVES
 from ..engine.records import Run
 from ..plan import Compute
 from ..simulation import Simulation
@@ -15,7 +16,7 @@ from .sources import SEND_RECV, op_class_of
 
 _ROUNDING = 1e-9  # of the longer step
 
-# Op class, source line, and JAX's name stack or else the instruction's name.
+# Op class and source line; for collectives and ops without a line, also the name stack or name.
 _Key = tuple[str, str, str]
 
 
@@ -48,8 +49,10 @@ class Side:
     def _key(self, instruction: Instruction, op_class: str) -> _Key:
         source = self._sources.of(instruction)
         name = source.op_name or re.sub(r"-start(\.\d+)?$", "", instruction.name)
-        # Passes turn permutes into sends and receives.
-        return "collective-permute" if op_class == SEND_RECV else op_class, source.location, name
+        if op_class == SEND_RECV:  # passes make these of permutes
+            op_class = "collective-permute"
+        is_whole_line = source.file and op_class not in COLLECTIVES
+        return op_class, source.location, "" if is_whole_line else name
 
     def time_s(self, key: _Key) -> float:
         return sum((op.time_s for op in self.ops.get(key, ())), 0.0)
