@@ -74,8 +74,8 @@ class _Reader:
         entry = last = None
         while not self._at_end():
             start = self._accept(_COMPUTATION) or self._unexpected("a computation")
-            if start[1] and entry:
-                self._fail("a second ENTRY computation; keep one module in each file")
+            if (start[1] and entry) or (start[2] == "HloModule" and last):
+                self._fail("a second module begins here; keep one module in each file")
             last = self._computation(start[2])
             entry = last if start[1] else entry
         # XLA takes the last computation if none is marked, but a dump always marks one.

@@ -4,6 +4,7 @@ from ..ir import Computation, Instruction
 from ..ir.asynchrony import result_shape, start_shape
 from ..ir.attributes import set_frontend_attributes
 from .converter import Converter, Handler, Results, Site
+from .disguises import read_disguised
 from .mlir import sdy
 from .operations import Spec
 from .scope import Scope
@@ -32,9 +33,12 @@ def _call_to(converter: Converter, site: Site, callee: Computation) -> Instructi
 
 def _composite(converter: Converter, site: Site) -> Results:
     take = site.attributes.pop
+    name = read_string(take("name"))
+    if results := read_disguised(converter, site, name, "composite_attributes"):
+        return results
     callee = converter.function(take("decomposition").value)
     marks = {
-        "composite.name": read_string(take("name")),
+        "composite.name": name,
         "composite.attributes": str(take("composite_attributes", "{}")),
         "composite.version": str(int(take("version", 0))),
     }

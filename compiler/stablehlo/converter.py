@@ -16,7 +16,7 @@ from ..ir.opcodes import BINARY
 from ..ir.sharding import Mesh
 from . import mlir
 from .fields import Attributes, Texts
-from .mlir import Block, Location, Operation, Type, Value
+from .mlir import Block, Location, Operation, Type, Value, attribute_dict
 from .operations import BY_NAME, Spec, read_attributes
 from .scope import Scope
 from .shardings import ShardingReader, Shardings
@@ -44,10 +44,6 @@ class Site:
 
     def blocks(self) -> list[Block]:
         return [region.blocks[0] for region in self.op.regions]
-
-
-def attribute_dict(attributes: Any) -> Attributes:
-    return {entry.name: entry.attr for entry in map(attributes.__getitem__, range(len(attributes)))}
 
 
 def plain_name(symbol: str) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from ..ir import Instruction
 from ..ir import attributes as hlo
 from ..ir.groups import PAIRS, groups_text, parse_groups
-from .mlir import Attribute, ir, sdy, stablehlo
+from .mlir import Attribute, attribute_dict, ir, sdy, stablehlo
 from .values import array_text, dictionary_text, read_rows, read_string, rows_text, string_text
 
 Attributes = dict[str, Attribute]
@@ -76,13 +76,21 @@ PRECISION = Codec(
     "{default,default}",
 )
 FRONTEND = Codec(
-    lambda a: "{" + ",".join(f"{e.name}={hlo.quote(_plain(e.attr))}" for e in a) + "}",
+    lambda a: _frontend_text(_frontend_entries(a)),
     lambda text: dictionary_text((k, string_text(v)) for k, v in hlo.parse_fields(text).items()),
 )
 
 
-def _plain(attribute: Attribute) -> str:
-    return read_string(attribute) if isinstance(attribute, ir.StringAttr) else str(attribute)
+def _frontend_entries(dictionary: Attribute) -> Texts:
+    return {
+        name: read_string(value) if isinstance(value, ir.StringAttr) else str(value)
+        for name, value in attribute_dict(dictionary).items()
+    }
+
+
+def _frontend_text(entries: Texts) -> str:
+    text = ",".join(f"{name}={hlo.quote(value)}" for name, value in entries.items())
+    return text and f"{{{text}}}"
 
 
 @dataclass(frozen=True)
@@ -298,12 +306,10 @@ class TransferPairs:
     """HLO keeps the pairs of a send or recv among its frontend attributes."""
 
     def read(self, left: Attributes) -> Texts:
-        frontend = left.pop("mhlo.frontend_attributes", ())
-        entries = {entry.name: _plain(entry.attr) for entry in frontend}
+        entries = _frontend_entries(left.pop("mhlo.frontend_attributes", ()))
         if "source_target_pairs" in left:
             entries[PAIRS] = PAIR_LIST.read(left.pop("source_target_pairs"))
-        text = ",".join(f"{key}={hlo.quote(value)}" for key, value in entries.items())
-        return {"frontend_attributes": f"{{{text}}}"} if text else {}
+        return {"frontend_attributes": _frontend_text(entries)} if entries else {}
 
     def write(self, left: Texts, op: Instruction) -> Texts:
         pairs = hlo.frontend_attributes(op).get(PAIRS)

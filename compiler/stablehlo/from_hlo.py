@@ -37,7 +37,11 @@ def import_shardings(module: Module) -> None:
         _import_tilings(module, marked)
     else:
         return
+    on_arrays = set(module.computations(fused=False))
     for computation in module.computations():
+        if computation not in on_arrays:  # JAX annotates the scalars of a reducer as well
+            for op in computation.instructions:
+                op.shardings = ()
         _replace_markers(computation)
     carry_shardings(module)
     verify(module)
@@ -56,9 +60,9 @@ def _each(module: Module, ops: list[Instruction], action: Callable[[Instruction]
 def _import_shardy(module: Module, marked: list[Instruction], meshes_text: str) -> None:
     """JAX writes Shardy's attributes as frontend attributes, and XLA then ignores `sharding`."""
     try:
-        entries = ir.DictAttr(mlir.parse_attribute(meshes_text))
-        meshes = {entry.name: read_mesh(entry.name, entry.attr) for entry in entries}
-    except ValueError as error:
+        entries = mlir.attribute_dict(ir.DictAttr(mlir.parse_attribute(meshes_text)))
+        meshes = {name: read_mesh(name, mesh) for name, mesh in entries.items()}
+    except (ValueError, TypeError) as error:
         raise InputError(f"{module.path}:1: xla.sdy.meshes is malformed ({error})") from None
     module.annotations = {**module.annotations, "meshes": tuple(meshes.values())}
     reader = ShardingReader(meshes)
@@ -83,7 +87,7 @@ def _import_shardy(module: Module, marked: list[Instruction], meshes_text: str) 
             elif key == "sharding_rule":
                 annotations[key] = str(mlir.parse_attribute(text))
             elif key == "sharding_group_id":
-                annotations["group_id"] = int(mlir.parse_attribute(text))
+                annotations["sharding_groups"] = (int(mlir.parse_attribute(text)),)
             elif key == "allowed_direction":
                 annotations["mlir_attributes"] = ((key, str(mlir.parse_attribute(text))),)
         if target_of(op) in AXES_ATTRIBUTES and (sharding := op.shardings[0]):
@@ -184,19 +188,13 @@ def _replace_markers(computation: Computation) -> None:
         if target == "xla.sdy.FuncResultSharding":
             declared[op] = op.shardings
             skipped[op] = skipped.get(op.operands[0], op.operands[0])
-        elif target == "xla.sdy.ShardingGroup":
-            member = skipped[op] = skipped.get(op.operands[0], op.operands[0])
-            groups = (
-                *member.annotations.get("sharding_groups", ()),
-                op.annotations.get("group_id", 0),
-            )
-            member.annotations = {**member.annotations, "sharding_groups": groups}
-        elif target == "Sharding" and not any(op.shardings) and not op.annotations:
-            skipped[op] = skipped.get(op.operands[0], op.operands[0])
         elif target == "Sharding" and any(op.shardings):
             _become(op, "sdy.sharding_constraint")
-        elif target == "Sharding":
-            _become(op, "copy")
+        elif target in ("Sharding", "xla.sdy.ShardingGroup"):
+            member = skipped[op] = skipped.get(op.operands[0], op.operands[0])
+            if joined := op.annotations.get("sharding_groups", ()):
+                groups = (*member.annotations.get("sharding_groups", ()), *joined)
+                member.annotations = {**member.annotations, "sharding_groups": groups}
         elif target == "xla.sdy.PropagationBarrier":
             _become(op, "sdy.propagation_barrier")
         elif target in _SHARDY_OPS:

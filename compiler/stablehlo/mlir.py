@@ -100,6 +100,21 @@ def parse_attribute(text: str) -> Attribute:
         raise ValueError(str(MlirError(error))) from None
 
 
+def attribute_dict(attributes: Any) -> dict[str, Attribute]:
+    """Of an operation or a dictionary. An array of complex numbers comes as its text.
+
+    jaxlib has no class for those: asking by name raises, and asking an entry ends the process.
+    """
+    found = {}
+    for index in range(len(attributes)):
+        entry = attributes[index]
+        try:
+            found[entry.name] = attributes[entry.name]
+        except TypeError:
+            found[entry.name] = repr(entry)[len(f"NamedAttribute({entry.name}=") : -1]
+    return found
+
+
 def run_pipeline(module: MlirModule, pipeline: str) -> None:
     """Raises `MlirError`."""
     manager = passmanager.PassManager.parse(f"builtin.module({pipeline})")

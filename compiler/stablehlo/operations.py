@@ -8,7 +8,7 @@ from ..ir.attributes import ints_text, quote
 from ..ir.opcodes import ELEMENTWISE
 from . import fields as f
 from .fields import Attributes, Field, Plain, Texts
-from .mlir import Attribute, chlo, stablehlo
+from .mlir import Attribute, attribute_dict, chlo, stablehlo
 from .values import dictionary_text, read_string, string_text
 
 
@@ -57,7 +57,7 @@ _DOT_MEMBERS = tuple(
     for kind, key in (("batching", "batch"), ("contracting", "contracting"))
     for side in ("lhs", "rhs")
 )
-_RAGGED_MEMBERS = (
+RAGGED_MEMBERS = (
     *_DOT_MEMBERS,
     ("lhs_ragged_dimensions", "lhs_ragged_dims"),
     ("rhs_group_dimensions", "rhs_group_dims"),
@@ -167,7 +167,7 @@ _SPECS = [
             "ragged_dot_dimension_numbers",
             "chlo.ragged_dot",
             chlo.RaggedDotDimensionNumbers,
-            _RAGGED_MEMBERS,
+            RAGGED_MEMBERS,
             ("batch", "group"),
         ),
     ),
@@ -247,7 +247,7 @@ def read_attributes(fields: tuple[Field, ...], left: Attributes) -> tuple[Texts,
     attrs: Texts = {}
     for field in (*fields, *_COMMON) if left else ():
         attrs |= field.read(left)
-    attrs |= {entry.name: read_string(entry.attr) for entry in left.pop(_HLO_ONLY, ())}
+    attrs |= {key: read_string(a) for key, a in attribute_dict(left.pop(_HLO_ONLY, ())).items()}
     annotations: dict[str, object] = {}
     if "sdy.sharding_rule" in left:
         annotations["sharding_rule"] = str(left.pop("sdy.sharding_rule"))

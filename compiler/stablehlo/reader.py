@@ -9,9 +9,9 @@ from ..ir import Computation, Module
 from ..ir.sharding import Mesh
 from ..ir.verifier import verify
 from . import control_flow, mlir, special_ops
-from .converter import Converter, Origins, attribute_dict, plain_name, signature
+from .converter import Converter, Origins, plain_name, signature
 from .header import read_aliases
-from .mlir import MlirModule, Operation, ir
+from .mlir import MlirModule, Operation, attribute_dict, ir
 from .operations import read_attributes
 from .scope import Scope
 from .shardings import read_mesh
@@ -120,12 +120,16 @@ def _settle_devices(module: Module) -> None:
     meshes = {s.mesh for op in module.instructions() for s in op.shardings if s}
     for computation in module.computations(fused=False):
         meshes.update(s.mesh for s in computation.annotations.get("result_shardings", ()) if s)
-    is_stated = "num_partitions" in module.attrs
-    if meshes and not is_stated:
-        count = max(max(mesh.device_count, *(i + 1 for i in mesh.device_ids), 1) for mesh in meshes)
+    count = max(
+        (max(mesh.device_ids, default=mesh.device_count - 1) + 1 for mesh in meshes), default=0
+    )
+    # JAX states one partition when only a shard_map knows of an abstract mesh.
+    stated = int(module.attrs.get("num_partitions", 0))
+    is_inferred = stated in (0, 1) and count > stated
+    if is_inferred:
         module.attrs["num_partitions"] = str(count)
     infer_device_counts(module)
-    if meshes and not is_stated:
+    if is_inferred:
         module.device_count_origin = "inferred"
     # What JAX lowers is global, so shardings on the arguments alone leave no doubt here.
     module.partitioned = (

@@ -166,6 +166,8 @@ class ShardingWriter:
 
     def list_text(self, shardings: Shardings, leaves: Sequence[Shape]) -> str:
         """Shardy wants all or none, so those that are missing are written as open."""
+        if not leaves:
+            return f"[{', '.join(self.text(s) for s in shardings if s)}]"
         mesh = next((s.mesh for s in shardings if s), None)
         texts = [
             self.text(sharding or TensorSharding(mesh, (DimSharding(is_closed=False),) * leaf.rank))

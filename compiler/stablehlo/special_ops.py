@@ -8,10 +8,11 @@ from ..ir.literal import literal_text
 from ..ir.opcodes import is_done, is_start
 from . import mlir
 from .converter import Converter, Handler, Results, Site
+from .disguises import read_disguised
 from .mlir import ir, stablehlo
 from .operations import BY_NAME, Spec
 from .shardings import AXES_ATTRIBUTES, read_collective_axes
-from .values import array_text, read_elements
+from .values import array_text, read_elements, read_string
 
 _LARGEST_SPLAT = 64  # elements; a larger constant of equal values is read as a broadcast
 _EXPANSION = (
@@ -107,6 +108,10 @@ def _custom_call(converter: Converter, site: Site) -> Results:
         attributes.pop("api_version", None)
     if site.origin and site.origin.opcode != "custom-call":
         return _restore(converter, site, site.origin)
+    target = read_string(attributes["call_target_name"])
+    carrier = "mhlo.attributes" if "mhlo.attributes" in attributes else "mhlo.backend_config"
+    if not site.origin and (results := read_disguised(converter, site, target, carrier)):
+        return results
     names = [symbol.value for symbol in attributes.pop("called_computations", ())]
     callees = tuple(converter.function(name) for name in names if name in converter.symbols)
     call = converter.plain(site, BY_NAME[site.name])

@@ -21,6 +21,13 @@ def carry_shardings(module: Module) -> None:
                 _set(op, whole.shardings[whole.shape.leaf_range(int(op.attrs["index"]))])
             elif op.called:
                 _enter(op)
+            if op.shardings and not op.shape.leaves:
+                op.annotations, op.shardings = {**op.annotations, "placement": op.shardings}, ()
+
+
+def written_shardings(op: Instruction) -> Shardings:
+    """An operation without results, such as a print, may still be placed on one device."""
+    return op.shardings or op.annotations.get("placement", ())
 
 
 def _enter(op: Instruction) -> None:

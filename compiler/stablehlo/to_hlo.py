@@ -13,7 +13,7 @@ from .shardings import (
     mesh_text,
     names_text,
 )
-from .structure import leaf_shardings
+from .structure import leaf_shardings, written_shardings
 from .values import string_text
 
 _TARGETS = {
@@ -76,9 +76,9 @@ class _Exporter:
 
     def _annotate(self, op: Instruction) -> None:
         marks = {"sharding_rule": op.annotations.get("sharding_rule")}
-        if any(op.shardings):
-            first = op.shardings[0]
-            marks["sharding"] = self._per_value(op.shardings, op.shape)
+        if any(shardings := written_shardings(op)):
+            first = shardings[0]
+            marks["sharding"] = self._per_value(shardings, op.shape)
             if first and not op.shape.is_tuple:
                 op.attrs["sharding"] = sharding_text(first)
                 if op.opcode == "parameter":

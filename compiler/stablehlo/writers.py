@@ -9,11 +9,12 @@ from ..ir.asynchrony import result_shape, synchronous_form
 from ..ir.groups import device_groups
 from ..ir.opcodes import UNARY, has_side_effect, is_done, is_start
 from . import mlir
+from .disguises import ragged_all_to_all_attributes
 from .fields import Field, Texts
 from .operations import BY_OPCODE, write_attributes
 from .printer import Inexpressible, Printer, Value, Writer, assign, declare, names, types
 from .shardings import AXES_ATTRIBUTES, collective_axes_text, names_text
-from .structure import leaf_shardings
+from .structure import leaf_shardings, written_shardings
 from .values import constant_text, dictionary_text, string_text, type_text
 
 _IN_FUTURES = frozenset(
@@ -54,8 +55,8 @@ def _is_beyond_shardy(op: Instruction) -> bool:
 
 def _texts(printer: Printer, op: Instruction, fields: tuple[Field, ...] = ()) -> Texts:
     texts = write_attributes(fields, op)
-    if any(op.shardings):
-        listed = printer.shardings.list_text(op.shardings, op.shape.leaves)
+    if any(shardings := written_shardings(op)) and not printer.module.partitioned:
+        listed = printer.shardings.list_text(shardings, op.shape.leaves)
         texts["sdy.sharding"] = f"#sdy.sharding_per_value<{listed}>"
     return texts
 
@@ -181,6 +182,13 @@ def _custom_call(printer: Printer, op: Instruction) -> list[Value]:
         symbols = ", ".join("@" + string_text(printer.symbol(callee)) for callee in op.callees)
         texts["called_computations"] = f"[{symbols}]"
     return _operation(printer, op, spec.name, texts)
+
+
+def _ragged_all_to_all(printer: Printer, op: Instruction) -> list[Value]:
+    bare = op.copy()
+    bare.attrs = {k: v for k, v in op.attrs.items() if k not in ("channel_id", "replica_groups")}
+    texts = _texts(printer, bare) | ragged_all_to_all_attributes(op)
+    return _operation(printer, op, "stablehlo.custom_call", texts)
 
 
 def _rng(printer: Printer, op: Instruction) -> list[Value]:
@@ -333,6 +341,7 @@ _WRITERS: dict[str, Writer] = {
     "custom-call": _custom_call,
     "fusion": _call,
     "get-tuple-element": _element,
+    "ragged-all-to-all": _ragged_all_to_all,
     "recv": _transfer,
     "rng": _rng,
     "sdy.manual_computation": _manual_computation,
