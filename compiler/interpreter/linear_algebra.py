@@ -31,6 +31,21 @@ def _dot(op: Instruction, lhs: Array, rhs: Array) -> Array:
     return typed(product, op).reshape(op.shape.dims)
 
 
+def _ragged_dot(op: Instruction, lhs: Array, rhs: Array, sizes: Array) -> Array:
+    """One dot for each group, with the rest of the ragged dimension set to zero."""
+    (ragged,), grouped = ints(op, "lhs_ragged_dims"), ints(op, "rhs_group_dims")
+    if sizes.ndim > 1 or ragged in ints(op, "lhs_batch_dims"):
+        raise Unsupported("a ragged dot whose groups differ within a batch")
+    groups = np.searchsorted(np.cumsum(sizes), np.arange(lhs.shape[ragged]), side="right")
+    groups = groups.reshape(-1, *(1,) * (lhs.ndim - ragged - 1))
+    products = []
+    for group in range(len(sizes)):
+        own = np.where(groups == group, lhs, np.zeros((), lhs.dtype))
+        weights = rhs.take([group], grouped[0]) if grouped else rhs
+        products.append(_as_matrices(op, "lhs", own) @ _as_matrices(op, "rhs", weights).mT)
+    return typed(np.sum(products, 0) if grouped else np.stack(products), op).reshape(op.shape.dims)
+
+
 def _convolution(op: Instruction, lhs: Array, rhs: Array) -> Array:
     dims, (lhs_labels, rhs_labels, out_labels) = window(op), dim_labels(op)
     spatial = "".join(map(str, range(len(dims))))
@@ -95,6 +110,7 @@ KERNELS: dict[str, Kernel] = {
     "cholesky": _cholesky,
     "convolution": _convolution,
     "dot": _dot,
+    "ragged-dot": _ragged_dot,
     "fft": _fft,
     "triangular-solve": _triangular_solve,
 }
