@@ -48,11 +48,19 @@ def assumptions_of(engine: Engine) -> list[str]:
             more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
             found.append(f"{names[0]}{more}: {doubt}.")
     topology = engine.cluster.topology
-    network_doubt = topology.unvalidated if engine.plan.communications else ""
     runs = (
         (engine.plan.costs[instruction], count)
         for computation, count in engine.counts[0].items()
         for instruction in computation.instructions
     )
     found += unvalidated_compute(runs, topology.device)
-    return [*found, network_doubt] if network_doubt else found
+    return found + _network_doubts(engine)
+
+
+def _network_doubts(engine: Engine) -> list[str]:
+    topology = engine.cluster.topology
+    ops = [op for op in engine.plan.communications.values() if op.fixed_time_s is None]
+    spans = {span for op in ops for span in engine.network.spans(op)}
+    crossed = sorted({level.index for span in spans for level in span.levels})
+    doubts = [topology.unvalidated, *(topology.network[tier].unvalidated for tier in crossed)]
+    return list(dict.fromkeys(filter(None, doubts))) if crossed else []

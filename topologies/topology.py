@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from ..common.errors import InputError, excerpt, suggest
 from ..common.limits import MAX_TIERS
 from ..common.schema import BytesPerSecond, Count, Factor, Fraction, Seconds, Strict, invalid
-from .device import Device
+from .device import Device, Slowdown
 
 
 class Tier(Strict):
@@ -22,11 +22,14 @@ class Tier(Strict):
     latency_s: Seconds = Field(0.0, alias="latency")
     oversubscription: Annotated[Factor, Field(ge=1)] = 1.0
     efficiency: Fraction = 1.0  # the share of the bandwidth that payload attains
+    p2p_efficiency: Fraction | None = None  # the same for all-to-all, permute and send
     in_switch_reduction: bool = False
+    in_switch_efficiency: Fraction | None = None
+    unvalidated: str = ""  # what a result should say if the program's traffic crosses this tier
 
     @model_validator(mode="after")
     def _only_switches(self) -> Self:
-        for key in ("oversubscription", "in_switch_reduction"):
+        for key in ("oversubscription", "in_switch_reduction", "in_switch_efficiency"):
             if self.kind != "switch" and getattr(self, key) != Tier.model_fields[key].default:
                 raise invalid(f"{key} applies only to a switch, not a {self.kind}; remove it", key)
         return self
@@ -39,6 +42,24 @@ class Runtime(Strict):
     launch_time_s: Seconds = Field(0.0, alias="launch_time")
     # Whether a device runs its async collectives, and each p2p stream's work, one at a time.
     ordered_streams: bool = False
+    # What one of NCCL's 32 channels, each a thread block, can copy.
+    channel_bytes_per_s: BytesPerSecond | None = Field(None, alias="channel_bandwidth")
+    # The share of its links' bandwidth that a TPU attains along several axes at once.
+    multi_axis_efficiency: Fraction = 1.0
+    # Whether to add what XLA's own timings show on top of nccl-tests: the two figures below.
+    xla_overhead: bool = False
+    xla_launch_time_s: Seconds = Field(0.0, alias="xla_launch_time")
+    xla_slowdown: Slowdown = 1.0  # of all-reduce, reduce-scatter, permute and send
+
+    @model_validator(mode="after")
+    def _only_its_library(self) -> Self:
+        for key, library, is_set in [
+            ("channel_bandwidth", "nccl", self.channel_bytes_per_s is not None),
+            ("multi_axis_efficiency", "tpu", self.multi_axis_efficiency != 1),
+        ]:
+            if is_set and self.library != library:
+                raise invalid(f"{key} applies only with library: {library}; remove it", key)
+        return self
 
 
 class Topology(Strict):

@@ -14,6 +14,7 @@ from ...compiler.ir.groups import (
 )
 from ...compiler.ir.opcodes import base_opcode
 from ...topologies.spans import Traffic
+from .phases import PAIR_KINDS
 
 COLLECTIVE_STREAM = "collective"
 
@@ -37,9 +38,7 @@ class Communication:
 
     @property
     def traffic(self) -> Traffic:
-        if self.is_send_recv or self.kind == "collective-permute":
-            return "pairs"
-        return "exchange" if self.kind.endswith("all-to-all") else "ring"
+        return traffic_of(self.kind)
 
     @property
     def sent_bytes(self) -> float:
@@ -49,6 +48,10 @@ class Communication:
         if self.traffic == "pairs":
             return self.size_bytes
         return self.size_bytes * (1 - 1 / self.peers.size) * (2 if self.kind == "all-reduce" else 1)
+
+
+def traffic_of(kind: str) -> Traffic:
+    return "pairs" if kind in PAIR_KINDS else "exchange" if kind.endswith("all-to-all") else "ring"
 
 
 def communication_of(instruction: Instruction, module: Module) -> Communication:

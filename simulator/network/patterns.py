@@ -101,7 +101,8 @@ class Network:
         return self._algorithm(op.kind, op.size_bytes, span)
 
     def _find_algorithm(self, kind: str, size_bytes: int, span: Span) -> Algorithm:
-        return choose_algorithm(kind, size_bytes, span, self.cluster.topology.runtime)
+        runtime = self.cluster.topology.runtime
+        return choose_algorithm(kind, size_bytes, span, runtime, self.cluster.devices)
 
     def spans(self, op: Communication) -> list[Span]:
         return self._pattern(op.peers, op.traffic).spread.spans

@@ -4,6 +4,13 @@ from dataclasses import dataclass
 
 from ...topologies.spans import Span
 
+PAIR_KINDS = ("collective-permute", "send", "recv")
+
+
+def is_point_to_point(kind: str) -> bool:
+    """Whether every byte has one receiver, so that libraries run it as sends and receives."""
+    return kind in PAIR_KINDS or kind.endswith("all-to-all")
+
 
 @dataclass(frozen=True)
 class Phase:

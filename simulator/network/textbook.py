@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from ...topologies.spans import Level, Span
-from .phases import Algorithm, Phase
+from .phases import PAIR_KINDS, Algorithm, Phase
 
 
 def textbook_algorithm(kind: str, size_bytes: float, span: Span) -> Algorithm:
     route_s = sum(level.hops * level.tier.latency_s for level in span.levels)
     others = 1 - 1 / span.size
-    if kind in ("collective-permute", "send", "recv"):
+    if kind in PAIR_KINDS:
         return Algorithm("direct", (Phase(route_s, (size_bytes,) * len(span.levels)),))
     if kind.endswith("all-to-all"):
         if span.routed:

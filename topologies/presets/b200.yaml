@@ -1,6 +1,31 @@
-# Bandwidths and the size of the NVLink domain: NVIDIA's aiconfigurator system files.
+# Sizes and bandwidths: NVIDIA's aiconfigurator system files.
+# NVLink's other figures and the runtime: fitted to aiconfigurator's nccl-tests runs by
+# benchmarks/accuracy_collectives.py --fit. in_switch_efficiency: that of gb200.
+# xla_*: fitted to XLA's collective table. NIC latency and efficiencies: see docs/network-model.md.
 device: b200
 network:
-  - {name: NVLink, kind: switch, size: 8, bandwidth: 900 GB/s, latency: 1 us, efficiency: 0.8}
-  - {name: NIC, kind: switch, bandwidth: 800 Gb/s, latency: 5 us, efficiency: 0.9}
-runtime: {library: nccl, launch_time: 8 us, ordered_streams: true}
+  - name: NVLink
+    kind: switch
+    size: 8
+    bandwidth: 900 GB/s
+    latency: 1.3 us
+    efficiency: 0.801
+    p2p_efficiency: 0.723
+    in_switch_reduction: true
+    in_switch_efficiency: 0.618
+  - name: NIC
+    kind: switch
+    bandwidth: 800 Gb/s
+    latency: 6 us
+    efficiency: 0.93
+    p2p_efficiency: 0.9
+    unvalidated: >-
+      Between b200 nodes, nothing has been checked against measurements;
+      hlosim calibrate fits your own network.
+runtime:
+  library: nccl
+  ordered_streams: true
+  launch_time: 7.8 us
+  channel_bandwidth: 23.5 GB/s
+  xla_launch_time: 14.0 us
+  xla_slowdown: 1.14

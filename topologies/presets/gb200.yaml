@@ -1,6 +1,31 @@
-# Bandwidths and the size of the NVLink domain: NVIDIA's aiconfigurator system files.
+# Sizes and bandwidths: NVIDIA's aiconfigurator system files.
+# NVLink's other figures and the runtime: fitted to aiconfigurator's nccl-tests runs (2 and 4 GPUs)
+# and XLA's collective table (up to 72) by benchmarks/accuracy_collectives.py --fit.
+# xla_*: fitted to XLA's collective table. NIC latency and efficiencies: see docs/network-model.md.
 device: gb200
 network:
-  - {name: NVLink, kind: switch, size: 72, bandwidth: 900 GB/s, latency: 1 us, efficiency: 0.8}
-  - {name: NIC, kind: switch, bandwidth: 800 Gb/s, latency: 5 us, efficiency: 0.9}
-runtime: {library: nccl, launch_time: 8 us, ordered_streams: true}
+  - name: NVLink
+    kind: switch
+    size: 72
+    bandwidth: 900 GB/s
+    latency: 1.2 us
+    efficiency: 0.804
+    p2p_efficiency: 0.736
+    in_switch_reduction: true
+    in_switch_efficiency: 0.618
+  - name: NIC
+    kind: switch
+    bandwidth: 800 Gb/s
+    latency: 6 us
+    efficiency: 0.93
+    p2p_efficiency: 0.9
+    unvalidated: >-
+      Between gb200 racks, nothing has been checked against measurements;
+      hlosim calibrate fits your own network.
+runtime:
+  library: nccl
+  ordered_streams: true
+  launch_time: 8.6 us
+  channel_bandwidth: 25.1 GB/s
+  xla_launch_time: 3.5 us
+  xla_slowdown: 1.0

@@ -1,6 +1,8 @@
 # Bandwidth, hop latency, pod shape and wraparound: "How to Scale Your Model" (jax-ml/scaling-book).
+# The other figures are those of tpu-v5p.
 device: tpu-v4
 slice: {pod: [16, 16, 16], wraps: whole cubes, cube: 4}
 network:
-  - {kind: ring, bandwidth: 45 GB/s, latency: 1 us}
-runtime: {library: tpu, launch_time: 2 us}
+  - {kind: ring, bandwidth: 45 GB/s, latency: 1 us, efficiency: 0.98, p2p_efficiency: 0.8}
+runtime: {library: tpu, launch_time: 3.6 us, multi_axis_efficiency: 0.57}
+unvalidated: No measurement backs the collectives of tpu-v4; they use tpu-v5p's efficiencies.

@@ -1,6 +1,8 @@
 # Bandwidth, hop latency, pod shape and wraparound: "How to Scale Your Model" (jax-ml/scaling-book).
+# The other figures are those of tpu-v6e.
 device: tpu-v5e
 slice: {pod: [16, 16], wraps: whole axes}
 network:
-  - {kind: ring, bandwidth: 45 GB/s, latency: 1 us}
-runtime: {library: tpu, launch_time: 2 us}
+  - {kind: ring, bandwidth: 45 GB/s, latency: 1 us, efficiency: 0.98, p2p_efficiency: 0.8}
+runtime: {library: tpu, launch_time: 3.6 us, multi_axis_efficiency: 0.67}
+unvalidated: No measurement backs the collectives of tpu-v5e; they use tpu-v6e's efficiencies.

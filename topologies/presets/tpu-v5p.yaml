@@ -1,6 +1,9 @@
 # Bandwidth, hop latency, pod shape and wraparound: "How to Scale Your Model" (jax-ml/scaling-book).
+# launch_time, p2p_efficiency and multi_axis_efficiency: fitted to XProf's MaxText profile on
+# four chips by benchmarks/accuracy_collectives.py --fit. efficiency: that of tpu-v6e.
 device: tpu-v5p
 slice: {pod: [16, 20, 28], wraps: whole cubes, cube: 4}
 network:
-  - {kind: ring, bandwidth: 90 GB/s, latency: 1 us}
-runtime: {library: tpu, launch_time: 2 us}
+  - {kind: ring, bandwidth: 90 GB/s, latency: 1 us, efficiency: 0.98, p2p_efficiency: 0.8}
+runtime: {library: tpu, launch_time: 3.6 us, multi_axis_efficiency: 0.57}
+unvalidated: Collectives on tpu-v5p have been checked against measurements on a 2x2x1 slice only.

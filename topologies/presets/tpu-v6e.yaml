@@ -1,6 +1,9 @@
 # Bandwidth, hop latency, pod shape and wraparound: "How to Scale Your Model" (jax-ml/scaling-book).
+# efficiency and multi_axis_efficiency: fitted to one all-reduce each (XProf, 8 chips; tpu-recipes,
+# 256 chips) by benchmarks/accuracy_collectives.py --fit. The others: those of tpu-v5p.
 device: tpu-v6e
 slice: {pod: [16, 16], wraps: whole axes}
 network:
-  - {kind: ring, bandwidth: 90 GB/s, latency: 1 us}
-runtime: {library: tpu, launch_time: 2 us}
+  - {kind: ring, bandwidth: 90 GB/s, latency: 1 us, efficiency: 0.98, p2p_efficiency: 0.8}
+runtime: {library: tpu, launch_time: 3.6 us, multi_axis_efficiency: 0.67}
+unvalidated: Collectives on tpu-v6e rest on two measured all-reduces.

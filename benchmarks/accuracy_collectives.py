@@ -1,0 +1,196 @@
+"""The collective figures of docs/accuracy.md, from a table of measured collectives.
+
+    python benchmarks/accuracy_collectives.py [--fit] [MEASUREMENTS]
+
+Every prediction is one `hlosim.simulate` of a program that holds one collective. With --fit it
+prints the figures of the presets and of simulator/network/nccl.py, fitted to the other rows.
+"""
+
+import argparse
+from itertools import combinations
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import least_squares
+
+import hlosim
+from hlosim.common.yaml_files import Document
+from hlosim.compiler.ir.groups import Groups
+from hlosim.simulator.calibration.figures import Figure, with_figures
+from hlosim.simulator.calibration.series import Predictor, Series
+from hlosim.simulator.network import nccl
+from hlosim.topologies.catalog import choose_topology
+
+KINDS = ["all-gather", "all-reduce", "all-to-all", "reduce-scatter", "collective-permute"]
+REGIMES = {"up to 1 MiB": 2**20, "to 64 MiB": 2**26 - 1, "from 64 MiB": np.inf}
+# A p4de node has four NICs of 100 Gb/s for its eight GPUs.
+CLUSTERS = {"a100_efa_p4de": {"preset": "a100", "nic_bandwidth": "50 Gb/s"}}
+PRESETS = {"h100_efa_p5": "h100", "tpu_v5p": "tpu-v5p:2x2x1", "tpu_v6e": "tpu-v6e:16x16"}
+
+NCCL_FIGURES = [
+    *(Figure(0, field) for field in ("latency_s", "efficiency", "p2p_efficiency")),
+    *(Figure(None, field) for field in ("launch_time_s", "channel_bytes_per_s")),
+]
+XLA_FIGURES = [Figure(None, field) for field in ("xla_launch_time_s", "xla_slowdown")]
+IN_SWITCH = Figure(0, "in_switch_efficiency")
+MULTI_AXIS = Figure(None, "multi_axis_efficiency")
+FITTED = {
+    "a100": NCCL_FIGURES,
+    "h100": [*NCCL_FIGURES, *XLA_FIGURES, IN_SWITCH],
+    "b200": [*NCCL_FIGURES, *XLA_FIGURES],  # its sizes end too early to fit IN_SWITCH
+    "gb200": [*NCCL_FIGURES, *XLA_FIGURES, IN_SWITCH],
+    "tpu_v5p": [MULTI_AXIS, Figure(None, "launch_time_s"), Figure(0, "p2p_efficiency")],
+    "tpu_v6e": [MULTI_AXIS, Figure(0, "efficiency")],
+}
+
+
+def read_rows(folder):
+    rows = pd.read_csv(folder / "collectives.csv").fillna({"variant": ""})
+    rows = rows[rows.system != "tpu_7x"].copy()  # it has no preset
+    rows["kind"] = rows.collective.str.replace("_", "-").replace("permute", KINDS[-1])
+    rows["regime"] = pd.cut(rows.bytes, [0, *REGIMES.values()], labels=list(REGIMES))
+    # All sources' timings of one point are held out together, so none leaks into the fit.
+    point = np.log2(rows.bytes) // 1 + np.log2(rows.devices) // 1 + rows.kind.map(KINDS.index)
+    rows["held_out"] = (point % 3 == 0) & (rows.system != "tpu_v6e") | (rows.system == "h200")
+    rows["layout"] = rows.variant.where(rows.source == "xla", "")
+    return rows
+
+
+def peers_of(row):
+    """Groups or pairs, as a matrix."""
+    ids = np.arange(row.devices)
+    if row.kind == "collective-permute":
+        targets = (ids + 1) % row.devices if row.variant == "ring" else ids ^ 1
+        return np.stack([ids, targets], 1)[:: 2 if row.variant == "one_way" else 1]
+    if "i and i+4" in row.variant:
+        return np.arange(8).reshape(2, 4).T
+    groups = int(row.variant.removeprefix("groups=")) if row.source == "xla" else 1
+    return np.arange(groups * row.devices).reshape(groups, -1)
+
+
+def setting_of(row, xla_overhead=True):
+    preset = "tpu-v6e:2x4" if "i and i+4" in row.variant else PRESETS.get(row.system, row.system)
+    runtime = {"xla_overhead": xla_overhead and row.source == "xla"}
+    return {"preset": preset, "runtime": runtime} | CLUSTERS.get(row.system, {})
+
+
+def program_of(row):
+    peers = peers_of(row)
+    listed = str(peers.tolist()).replace("[", "{").replace("]", "}")
+    whole = shard = row.bytes // row.devices * row.devices if row.bytes > 99 else row.bytes
+    attributes = f"replica_groups={listed}"
+    if row.kind == "collective-permute":
+        attributes = f"source_target_pairs={listed}"
+    elif row.kind != "all-reduce":
+        attributes += ", dimensions={0}"
+        shard = whole if row.kind == "all-to-all" else whole // row.devices
+    if "reduce" in row.kind:
+        attributes += ", to_apply=add"
+    given, result = (shard, whole) if row.kind == "all-gather" else (whole, shard)
+    return f"""HloModule one, replica_count={peers.max() + 1}
+add {{
+  a = s8[] parameter(0)
+  b = s8[] parameter(1)
+  ROOT sum = s8[] add(a, b)
+}}
+ENTRY main {{
+  x = s8[{given}] parameter(0)
+  ROOT y = s8[{result}] {row.kind}(x), {attributes}
+}}"""
+
+
+def with_errors(rows, xla_overhead=True):
+    times_s = [
+        hlosim.simulate(program_of(row), setting_of(row, xla_overhead)).step_time_s
+        for row in rows.itertuples()
+    ]
+    rows = rows.assign(predicted_us=np.array(times_s) * 1e6)
+    return rows.assign(error=(rows.predicted_us / rows.time_us - 1).abs())
+
+
+def print_table(title, rows, by="system"):
+    def cell(errors):
+        return f"{errors.median():.1%} / {errors.quantile(0.9):.1%} ({len(errors)})"
+
+    table = rows.groupby([by, "regime"], observed=True).error.apply(cell).unstack()
+    table.loc["all"] = rows.groupby("regime", observed=True).error.apply(cell)
+    table = table.reindex(columns=list(REGIMES))
+    print(f"\n{title}: median / 90th percentile (rows)\n{table.fillna('').to_string()}")
+
+
+def disagreement(rows):
+    """The gap between each two runs that timed one point."""
+    gaps = [
+        (system, regime, max(pair) / min(pair) - 1)
+        for (system, regime, *_), point in rows.groupby(
+            ["system", "regime", "kind", "devices", "bytes"], observed=True
+        )
+        for pair in combinations(point.time_us, 2)
+    ]
+    return pd.DataFrame(gaps, columns=["system", "regime", "error"])
+
+
+def report(rows):
+    held = with_errors(rows[rows.held_out | (rows.system == "tpu_v6e")])
+    node = held[(held.source == "aiconfigurator") & (held.system != "gb200")]
+    xla = held[held.source == "xla"]
+    print_table("One node, nccl-tests", node)
+    print_table("One node, nccl-tests", node, "kind")
+    print_table(
+        "NCCL versions against each other", disagreement(rows[rows.source == "aiconfigurator"])
+    )
+    print_table("Two nodes, all-reduce", held[held.source == "aws"])
+    print_table("gb200 rack, 2 to 18 nodes", xla[xla.nodes > 1], "kind")
+    print_table("XLA's table, with xla_overhead", xla)
+    print_table("XLA's table, without it", with_errors(xla, xla_overhead=False))
+    print_table("TPUs (both tpu_v6e rows are fitted)", held[held.system.str.startswith("tpu")])
+
+
+def fit(rows):
+    """Robust least squares of log time. Large sizes count more, and XLA's table less."""
+    rows = rows[~rows.held_out & rows.system.isin(FITTED)]
+    cases = []
+    for _, group in rows.groupby(["system", "kind", "devices", "source", "layout"]):
+        row = next(group.itertuples())
+        peers, times_s = peers_of(row), group.groupby("bytes").time_us.median() / 1e6
+        groups = Groups(peers.ravel(), np.full(len(peers), peers.shape[1]))
+        topology = choose_topology(Document(setting_of(row))).fit(peers.max() + 1)
+        predictor = Predictor(Series("", row.kind, groups, times_s.to_dict()), topology)
+        weights = np.where(times_s.index >= 2**26, 3, 1) * (0.2 if row.source == "xla" else 1)
+        cases.append((row.system, topology, predictor, times_s, weights))
+    presets = {system: topology for system, topology, *_ in cases}
+    owners = ["nccl"] * len(nccl.FITTED) + [s for s, figures in FITTED.items() for _ in figures]
+    names = [*nccl.FITTED._fields, *(f.field for figures in FITTED.values() for f in figures)]
+    start = [*nccl.FITTED, *(f.read(presets[s]) for s, figures in FITTED.items() for f in figures)]
+    owners = np.array(owners)
+
+    def residuals(logs):
+        values, found = np.exp(logs), []
+        with mock.patch.object(nccl, "FITTED", nccl.Fitted(*values[owners == "nccl"].tolist())):
+            for system, topology, predictor, times_s, weights in cases:
+                topology = with_figures(topology, FITTED[system], values[owners == system])
+                if system.startswith("tpu"):  # all axes have the same links
+                    first = topology.network[0].model_dump(include={"efficiency", "p2p_efficiency"})
+                    topology = topology.with_tier(1, **first)
+                predicted_s = predictor.times_s(topology, list(times_s.index))
+                found.append(weights * np.log(predicted_s / times_s.to_numpy()))
+        return np.concatenate(found)
+
+    systems = np.concatenate([[system] * len(times_s) for system, _, _, times_s, _ in cases])
+    depends = (systems[:, None] == owners) | (owners == "nccl")
+    bounds = [0 if name == "xla_slowdown" else -np.inf for name in names], np.inf
+    options = {"loss": "soft_l1", "f_scale": 0.15, "jac_sparsity": depends, "max_nfev": 30}
+    solution = least_squares(residuals, np.log(start), bounds=bounds, **options)
+    for owner, name, old, new in zip(owners, names, start, np.exp(solution.x), strict=True):
+        print(f"{owner:8} {name:28} {new:9.3g}   (shipped: {old:.3g})")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    default = Path(__file__).parents[2] / "shared" / "measurements"
+    parser.add_argument("measurements", nargs="?", type=Path, default=default)
+    parser.add_argument("--fit", action="store_true")
+    arguments = parser.parse_args()
+    (fit if arguments.fit else report)(read_rows(arguments.measurements))

@@ -1,0 +1,1 @@
+"""Fits topologies, devices and op times to measurements."""
