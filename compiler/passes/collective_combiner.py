@@ -22,6 +22,10 @@ class _Batch:
     is_open: bool = True
     needs: frozenset[_Batch] = frozenset()  # what its members' operands wait for
 
+    def close(self) -> None:
+        """From now on it matters only as a link to those still open."""
+        self.is_open, self.needs = False, _open_behind(self.needs)
+
 
 @dataclass(frozen=True)
 class CollectiveCombiner:
@@ -85,7 +89,7 @@ class CollectiveCombiner:
             if op in kinds:
                 needs, batch = _open_behind(needs), latest.get(kinds[op])
                 if batch and (batch in needs or not self._has_room(batch, op)):
-                    batch.is_open = False
+                    batch.close()
                 if not batch or not batch.is_open:
                     batch = latest[kinds[op]] = _Batch()
                     batches.append(batch)
@@ -96,7 +100,7 @@ class CollectiveCombiner:
             elif latest and has_side_effect(op):
                 # A collective that moves across a send or a receive can hang the program.
                 while latest:
-                    latest.popitem()[1].is_open = False
+                    latest.popitem()[1].close()
             waits[op] = needs
         return batches
 

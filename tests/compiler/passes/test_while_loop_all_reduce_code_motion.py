@@ -126,6 +126,29 @@ def test_it_leaves_nested_loops():
     assert reductions_by_computation(after) == {"main": 1}
 
 
+@pytest.mark.parametrize("miss", [None, "stack seen", "stack not empty", "offset differs"])
+def test_it_leaves_a_scan_over_layers(miss):
+    writer = Writer(6)
+    peers, values = writer.peers(), [writer.parameter([6]), writer.parameter([2])]
+
+    def layer(counter, state):
+        stack, source = state
+        place = writer.device_id() if miss == "offset differs" else counter
+        operands = [stack, writer.all_reduce(source, peers), writer.op("add", [place, place])]
+        return [writer.op("dynamic-update-slice", operands), writer.op("add", [source, source])]
+
+    def microbatch(_, state):
+        empty = writer.spread(writer.constant(int(miss == "stack not empty")), [6])
+        stack, source = writer.loop(writer.constant(2), [empty, state[1]], layer)
+        if miss == "stack seen":
+            source = writer.op("slice", [stack], "slice={[0:2]}", [2])
+        return [writer.op("add", [state[0], stack]), source]
+
+    after, _ = rewrite(writer.text(writer.loop(writer.constant(3), values, microbatch)), PASS)
+    assert ("main" in reductions_by_computation(after)) == (miss is None)
+    assert opcodes(after)["all-reduce"] == 1
+
+
 def contribution(writer, counter, source, miss):
     """An all-reduce, and what is added to the accumulator."""
     peers = writer.peers(lopsided=True)
