@@ -95,9 +95,11 @@ def validate(model: type[Model], document: Document) -> Model:
 
 
 def _cause(error: ErrorDetails) -> str:
+    if error["input"] is None:
+        return "the value is empty; write one, with a space after the colon"
     if error["type"] == "invalid":
         return str(error["ctx"]["message"])
-    given = "an empty value" if error["input"] is None else excerpt(error["input"])
+    given = excerpt(error["input"])
     if error["type"] in ("model_type", "dict_type"):
         return f"{given} is not a mapping; write key: value pairs, with a space after the colon"
     rule = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from .files import read_text
 from .limits import MAX_NESTING, MAX_YAML_BYTES, MAX_YAML_NODES
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_MISSING_SPACE = re.compile(r"\d+:[\d.]+")  # YAML reads `{3:1.5}` as one number in base 60
 
 KeyPath = tuple[object, ...]
 
@@ -69,7 +71,10 @@ def parse_yaml(text: str, path: str) -> Document:
         remedy = "check the indentation, brackets and quotes"
         if "\t" in content:
             remedy = "indent with spaces, not tabs"
-        elif "\u00a0" in content:
+        elif content.startswith("```"):
+            remedy = "remove the Markdown fence"
+        elif "\u00a0" in text:
+            line = text.count("\n", 0, text.index("\u00a0")) + 1
             remedy = "replace the no-break spaces with plain ones"
         cause = " ".join(filter(None, [error.context, error.problem]))
         raise InputError(f"{path}:{line}: not valid YAML ({cause}); {remedy}") from None
@@ -122,9 +127,11 @@ def _check_keys(node: yaml.Node, path: str, seen: set[int]) -> None:
         keys = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
+                place = f"{path}:{key.start_mark.line + 1}: "
                 if key.value in keys:
-                    line = key.start_mark.line + 1
-                    raise InputError(f"{path}:{line}: {excerpt(key.value)} is set twice; keep one")
+                    raise InputError(f"{place}{excerpt(key.value)} is set twice; keep one")
+                if _MISSING_SPACE.fullmatch(key.value):
+                    raise InputError(f"{place}{excerpt(key.value)} needs a space after the colon")
                 keys.add(key.value)
         children = [value for _, value in node.value]
     for child in children:

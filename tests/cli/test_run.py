@@ -92,6 +92,9 @@ def test_a_gzipped_program():
         ("name: Étude", "passes: [overlp]", 'step.yaml:1: passes: unknown pass "overlp"; did'),
         ("name: Étude", "slow_devices: {9: 2}", "step.yaml:1: slow_devices: there is no device 9"),
         ("name: Étude", "name: !!python/name:math.pi", "step.yaml:1: not valid YAML"),
+        ("name: Étude", "slow_devices: {3:1.5}", '"3:1.5" needs a space after the colon'),
+        ("program: ", "program:\u00a0", "step.yaml:2: not valid YAML"),
+        ("10 GB/s", "", "step.yaml:6: network[0].bandwidth: the value is empty"),
         (SCENARIO, "", "step.yaml:1: the file is empty"),
     ],
 )
