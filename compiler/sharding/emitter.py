@@ -31,11 +31,16 @@ class Value:
     reducers: tuple[str, ...] = ()  # per leaf, what combines its unreduced axes; empty: add
     parts: dict[int, Value] = field(default_factory=dict)  # of a tuple, as far as known
     copies: dict[Tiling, Value] = field(default_factory=dict)  # shared by all of one value
-    mirror_of: tuple[Value, frozenset[int]] | None = None  # it is that, reversed in those
+    # What made it, even across calls and reshards, so that a user can go back to the source.
+    maker: Instruction | None = None
+    sources: Sequence[Value] = ()
 
     @property
     def tiling(self) -> Tiling:
         return self.tilings[0]
+
+    def made_by(self, opcode: str) -> Instruction | None:
+        return self.maker if self.maker and self.maker.opcode == opcode else None
 
 
 class ModuleState:
@@ -43,7 +48,7 @@ class ModuleState:
 
     def __init__(self, module: Module) -> None:
         self.builder = Builder(module)
-        self.replica_count = module.replica_count
+        self.replica_count, self.partition_count = module.replica_count, module.num_partitions
         self.reducers: dict[tuple[str, str], Computation] = {}
         self._named: set[Instruction | Computation] = set()
 
@@ -61,6 +66,7 @@ class Emitter:
         self._origin: Instruction | None = None
         self._builder: Builder | None = None
         self._scalars: dict[object, Instruction] = {}
+        self._senders: dict[Instruction, Ids] = {}  # by target, of permutes that reach everyone
 
     def work_on(self, op: Instruction) -> None:
         """What follows keeps the source location of `op`."""
@@ -249,14 +255,22 @@ class Emitter:
         return known[opcode, dtype]
 
     def permute(self, value: Instruction, sources: Ids, targets: Ids) -> Instruction:
+        """It merges with a permute just before, even one on the far side of a local reverse."""
         if np.array_equal(sources, targets):
             return value
+        inner = value.operands[0] if value.opcode == "reverse" else value
+        if (senders := self._senders.get(inner)) is not None:
+            moved = self.permute(inner.operands[0], senders[sources], targets)
+            return moved if inner is value else self.build.copy(value, [moved])
         pairs = np.stack([sources, targets], axis=1)[np.argsort(sources)]
         attrs = {
             "channel_id": self.build.fresh_channel(),
             "source_target_pairs": _pairs_text(pairs.astype(np.int64).tobytes()),
         }
-        return self.build.emit("collective-permute", value.shape, [value], attrs)
+        made = self.build.emit("collective-permute", value.shape, [value], attrs)
+        if len(targets) == self._state.partition_count:
+            self._senders[made] = sources[np.argsort(targets)]
+        return made
 
 
 @lru_cache(maxsize=256)

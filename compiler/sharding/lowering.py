@@ -1,6 +1,7 @@
 """Turns one operation on global arrays into what each device does with its shards."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..ir import Instruction, Shape
@@ -34,6 +35,7 @@ _LINEAR = frozenset(
     ]
 )
 _LINEAR_IN_ONE = {"dot": (0, 1), "multiply": (0, 1), "divide": (0,)}
+_TRACED = ("broadcast", "pad", "slice")
 
 
 class _Decision(NamedTuple):
@@ -52,6 +54,12 @@ class Lowering:
         self, emit: Emitter, op: Instruction, operands: list[Value], wanted: tuple[Tiling, ...]
     ) -> Value:
         """The result may be in other tilings than `wanted`, and partial."""
+        value = self._lower(emit, op, operands, wanted)
+        return replace(value, maker=op, sources=operands) if op.opcode in _TRACED else value
+
+    def _lower(
+        self, emit: Emitter, op: Instruction, operands: list[Value], wanted: tuple[Tiling, ...]
+    ) -> Value:
         tilings = (*(tiling for value in operands for tiling in value.tilings), *wanted)
         if all(tiling.is_replicated for tiling in tilings) and op.opcode != "reverse":
             return Value(emit.like(op, [v.local for v in operands], op.shape), op.shape, wanted)
@@ -105,8 +113,8 @@ def _decide(op: Instruction, tilings: tuple[Tiling, ...]) -> _Decision:
         )
     elif full.is_custom:
         assumption = "each device is taken to run it on its own shards, as its sharding rule allows"
-    plain = (tuple(map(simplified, side)) for side in plan[:2])
-    return _Decision(Plan(*plain, plan.reduced), _summed_dims(rule, chosen), assumption)
+    operands, results = (tuple(map(simplified, side)) for side in (plan.operands, plan.results))
+    return _Decision(Plan(operands, results, plan.reduced), _summed_dims(rule, chosen), assumption)
 
 
 def _device_count(chosen: Sequence[Axes]) -> int:

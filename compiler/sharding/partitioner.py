@@ -179,7 +179,7 @@ class _Body:
             return value
         start, finished = split(value.local, self.emit.build)
         self.order.append(start)
-        return replace(value, local=finished, copies={})
+        return replace(value, local=finished, copies={}, maker=None)
 
     def _while(self, op: Instruction, operands: list[Value], wanted: tuple[Tiling, ...]) -> Value:
         state = reshard(self.emit, operands[0], wanted)

@@ -1,17 +1,19 @@
 """Carries out reshards on each device's shard, and finishes partial reductions on the way."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 
 from ..ir import Instruction, Shape, tuple_shape
+from ..ir.attributes import ints
 from . import grid
 from .axes import Axes, merged, overlap, prime_parts, shard_count, without
 from .emitter import Emitter, Value
 from .exchange import realign
 from .steps import Step, reshard_steps
-from .tiling import Tiling, leaf_slices, same_devices, shard_size
+from .tiling import Tiling, leaf_slices, same_devices, shard_size, simplified
 
 
 def local_shape(shape: Shape, tilings: Sequence[Tiling]) -> Shape:
@@ -48,11 +50,21 @@ def reshard(emit: Emitter, value: Value, targets: Sequence[Tiling]) -> Value:
     (target,) = targets
     value.copies.setdefault(value.tiling, value)
     if target not in value.copies:
-        local = _Reshard(emit, value).to(target)
-        value.copies[target] = Value(
-            local, value.shape, (target,), copies=value.copies, mirror_of=value.mirror_of
-        )
+        local = _broadcast_anew(emit, value, target) or _Reshard(emit, value).to(target)
+        value.copies[target] = replace(value, local=local, tilings=(target,), reducers=())
     return value.copies[target]
+
+
+def _broadcast_anew(emit: Emitter, value: Value, target: Tiling) -> Instruction | None:
+    """Only the operand of a broadcast has to move, and a scalar does not."""
+    op = value.made_by("broadcast")
+    if not op or target.unreduced or value.sources[0].tiling.unreduced:
+        return None
+    (source,) = value.sources
+    pairs = zip(ints(op, "dimensions"), source.shape.dims, strict=True)
+    dims = (target.dims[dim] if size == op.shape.dims[dim] else () for dim, size in pairs)
+    operand = reshard(emit, source, [simplified(target.with_dims(dims))])
+    return emit.like(op, [operand.local], target.shard_shape(op.shape))
 
 
 class _Reshard:

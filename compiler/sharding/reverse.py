@@ -24,11 +24,10 @@ def lower_reverse(
     if method == "naive":
         via = replicated(op.shape.rank)
     elif method == "direct":
-        if value.mirror_of:
-            value, earlier = value.mirror_of
-            dims ^= earlier
-            if not dims:
-                return value
+        if earlier := value.made_by("reverse"):
+            (value,), dims = value.sources, dims ^ frozenset(ints(earlier, "dimensions"))
+        if not dims:
+            return value
         for goal in (target, via):
             source = value if goal is target else reshard(emit, value, [via])
             if local := _direct(emit, source, goal, dims):
@@ -42,14 +41,14 @@ def _reversed(
     op: Instruction,
     local: Instruction,
     tiling: Tiling,
-    original: Value,
+    source: Value,
     dims: frozenset[int],
 ) -> Value:
     made = emit.like(op, [local], local.shape, dimensions=ints_text(sorted(dims)))
-    return Value(made, op.shape, (tiling,), mirror_of=(original, dims))
+    return Value(made, op.shape, (tiling,), maker=made, sources=[source])
 
 
-def direct_windows(
+def _windows(
     source: Tiling, target: Tiling, sizes: tuple[int, ...], dims: frozenset[int]
 ) -> list[Window]:
     """The range of the operand that each shard of the result shows. Empty if that is no use."""
@@ -75,7 +74,7 @@ def direct_windows(
 def _direct(
     emit: Emitter, value: Value, target: Tiling, dims: frozenset[int]
 ) -> Instruction | None:
-    windows = direct_windows(value.tiling, target, value.shape.dims, dims)
+    windows = _windows(value.tiling, target, value.shape.dims, dims)
     return fetch(emit, value.local, target.mesh, windows) if windows else None
 
 

@@ -16,7 +16,10 @@ MAX_ROUNDS = 16  # past this, one collective does better than a chain of permute
 
 @dataclass(frozen=True)
 class Window:
-    """The range that each device wants of one dimension. Only its part in `needed` matters."""
+    """The range that each device wants of one dimension. Only its part in `needed` matters.
+
+    Past the last shard, the first one follows again.
+    """
 
     dim: int
     held_axes: Axes
@@ -63,7 +66,7 @@ def plan_rounds(mesh: Mesh, windows: Sequence[Window]) -> list[Round] | None:
     begins = np.maximum(low[:, targets], shards * blocks)
     lengths = np.minimum(high[:, targets], (shards + 1) * blocks) - begins
     counts = [shard_count(window.held_axes) for window in windows]
-    flat = np.ravel_multi_index(tuple(shards), counts)
+    flat = np.ravel_multi_index(tuple(shards), counts, mode="wrap")
     sources = _holders(mesh, held, without(asking, held), targets, flat)
 
     colours = _colours(sources, targets, shards - starts[:, targets] // blocks, lengths)

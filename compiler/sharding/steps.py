@@ -2,12 +2,17 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import lru_cache
-from typing import Literal
+from itertools import permutations
+from typing import Literal, get_args
 
 from ..ir.sharding import AxisRef
 from .axes import Axes, merged, prime_parts, shard_count
 from .tiling import Tiling, in_axes_of, same_devices
+
+# What a route does after its slices. The one that sends the least wins.
+_Opening = Literal["move", "permute", "even out"]
 
 
 @dataclass(frozen=True)
@@ -41,26 +46,50 @@ def reshard_steps(source: Tiling, target: Tiling, sizes: tuple[int, ...]) -> tup
         reordered = replace(target.mesh, device_ids=source.mesh.device_ids)
         same_axes = source.mesh.axes == target.mesh.axes
         start = start._replace(mesh=source.mesh if same_axes else reordered)
-    return _Planner(start, target, parts, sizes).plan()
+    routes = (
+        _Planner(start, target, parts, sizes, keeps_together).plan(opening)
+        for keeps_together in (True, False)
+        for opening in get_args(_Opening)
+    )
+    return min(routes, key=lambda steps: (_sent_share(steps), len(steps)))
+
+
+def _sent_share(steps: tuple[Step, ...]) -> Fraction:
+    """What a device sends, as a share of the whole array."""
+    total = Fraction()
+    for step in steps:
+        moved = shard_count(axis for axes in step.axes for axis in axes)
+        if step.kind != "all_slice":
+            stays = Fraction(1, moved) if step.axes else 0
+            total += (1 - stays) / Fraction(shard_count(step.result.axes))
+    return total
 
 
 class _Planner:
     """Works on sub-axes of prime size, which a permute can exchange one for one."""
 
     def __init__(
-        self, source: Tiling, target: Tiling, parts: list[Axes], sizes: tuple[int, ...]
+        self,
+        source: Tiling,
+        target: Tiling,
+        parts: list[Axes],
+        sizes: tuple[int, ...],
+        keeps_together: bool,
     ) -> None:
         self.tiling, self.target, self.sizes = source, target, sizes
+        self.keeps_together = keeps_together
         self.dims = range(len(sizes))
         self.held, self.wanted = parts[: len(sizes)], parts[len(sizes) :]
         self.steps: list[Step] = []
 
-    def plan(self) -> tuple[Step, ...]:
+    def plan(self, opening: _Opening) -> tuple[Step, ...]:
         self._slice(early=True)
-        before = self.tiling, self.held.copy(), self.steps.copy()
+        if opening == "even out":
+            self._even_out()
+        if opening != "move":
+            self._permute()
         self._move()
         if not self._only_gathers_remain() or not same_devices(self.tiling.mesh, self.target.mesh):
-            self.tiling, self.held, self.steps = before
             self._permute()
             self._move()
         while not self._only_gathers_remain():
@@ -113,7 +142,7 @@ class _Planner:
 
     def _room_for(self, axis: AxisRef, predecessor: Axes) -> int:
         """Behind its predecessor, so that they move together, or else where its size is short."""
-        for dim in self.dims:
+        for dim in self.dims if self.keeps_together else ():
             fits = self.sizes[dim] % (shard_count(self.held[dim]) * axis.size) == 0
             if predecessor and self.held[dim][-1:] == predecessor and fits:
                 return dim
@@ -122,12 +151,23 @@ class _Planner:
 
     def _move(self) -> None:
         while found := self._next_move():
-            source, target, axes = found
-            self.held[source] = self.held[source][: -len(axes)]
-            self.held[target] += axes
-            moved = tuple(axes if dim == source else () for dim in self.dims)
-            self._record(Step("all_to_all", self.tiling, moved, target))
+            self._all_to_all(*found)
             self._slice(early=False)
+
+    def _even_out(self) -> None:
+        """Move any axes that give a dimension its shard count. A permute then puts them right."""
+        for source, target in permutations(self.dims, 2):
+            spare = _sizes(self.held[source]) - _sizes(self.wanted[source])
+            useful = spare & (_sizes(self.wanted[target]) - _sizes(self.held[target]))
+            ends = (self.held[source][start:] for start in range(len(self.held[source])))
+            if axes := next((axes for axes in ends if _sizes(axes) <= useful), ()):
+                self._all_to_all(source, target, axes)
+
+    def _all_to_all(self, source: int, target: int, axes: Axes) -> None:
+        self.held[source] = self.held[source][: -len(axes)]
+        self.held[target] += axes
+        moved = tuple(axes if dim == source else () for dim in self.dims)
+        self._record(Step("all_to_all", self.tiling, moved, target))
 
     def _next_move(self) -> tuple[int, int, Axes] | None:
         for target in self.dims:

@@ -22,7 +22,10 @@ from ..ir.groups import Ids
 from .axes import Axes, shard_count
 from .choice import Plan
 from .emitter import Emitter, Value
-from .exchange import fetch_along
+from .exchange import fetch, fetch_along
+from .resharding import reshard
+from .rounds import Window
+from .tiling import replicated
 
 Widths = tuple[int, int, int]  # low, high and interior padding
 
@@ -78,8 +81,14 @@ def _under_windows(
 def lower_pad(
     emit: Emitter, op: Instruction, operands: Sequence[Value], plan: Plan, shape: Shape
 ) -> Instruction:
+    return _padded(emit, op, operands, padding(op), shape)
+
+
+def _padded(
+    emit: Emitter, op: Instruction, operands: Sequence[Value], rows: list[Widths], shape: Shape
+) -> Instruction:
     value, fill = operands
-    local, rows = value.local, padding(op)
+    local = value.local
     for dim, axes in enumerate(value.tiling.dims):
         if axes and any(rows[dim]):
             low, _, interior = rows[dim]
@@ -92,10 +101,35 @@ def lower_pad(
     return emit.like(op, [local, fill.local], shape, padding=padding_text(rows))
 
 
+def _unmoved_source(value: Value, opcode: str) -> tuple[Instruction, Value] | None:
+    """The operation that made `value` and its operand, if that is tiled as `value` is."""
+    op = value.made_by(opcode)
+    source = op and value.sources[0]
+    source = source and source.copies.get(value.tiling, source)
+    return (op, source) if op and source and source.tiling == value.tiling else None
+
+
+def _shifted(emit: Emitter, op: Instruction, value: Value, shape: Shape) -> Instruction | None:
+    """A slice of a pad is one pad, so a shift moves its data once."""
+    found, ranges = _unmoved_source(value, "pad"), slice_ranges(op)
+    if not found or not shape.element_count or any(taken.step != 1 for taken in ranges):
+        return None
+    (pad, source), fill = found, value.sources[1]
+    rows = [
+        (low - taken.start, high - size + taken.stop, interior)
+        for (low, high, interior), taken, size in zip(
+            padding(pad), ranges, value.shape.dims, strict=True
+        )
+    ]
+    return _padded(emit, pad, [source, reshard(emit, fill, [replicated(0)])], rows, shape)
+
+
 def lower_slice(
     emit: Emitter, op: Instruction, operands: Sequence[Value], plan: Plan, shape: Shape
 ) -> Instruction:
     (value,) = operands
+    if shifted := _shifted(emit, op, value, shape):
+        return shifted
     local, ranges = value.local, slice_ranges(op)
     for dim, axes in enumerate(value.tiling.dims):
         if axes:
@@ -118,16 +152,43 @@ def lower_concatenate(
     axes, block = tiling.dims[dim], shape.dims[dim]
     if not axes or not block:
         return emit.like(op, [value.local for value in operands], shape)
+    parts = [_range_of(value, dim) for value in operands if value.shape.dims[dim]]
     starts, result = _firsts(axes, block), None
-    for value in operands:
-        if size := value.shape.dims[dim]:
-            part = fetch_along(emit, value.local, tiling, dim, starts, block, range(size))
-            if result:
-                begun = emit.reaches(shape.dims, dim, emit.by_shard(tiling.mesh, axes, -starts))
-                part = emit.build.select(begun, part, result)
-            starts, result = starts - size, part
+    if rotated := _rotated(emit, parts, dim, starts):
+        return rotated
+    for value, taken in parts:
+        part = fetch_along(emit, value.local, tiling, dim, starts + taken.start, block, taken)
+        if result:
+            begun = emit.reaches(shape.dims, dim, emit.by_shard(tiling.mesh, axes, -starts))
+            part = emit.build.select(begun, part, result)
+        starts, result = starts - len(taken), part
     assert result
     return result
+
+
+def _range_of(value: Value, dim: int) -> tuple[Value, range]:
+    """A slice along `dim` alone is read from its operand, so that its data moves once."""
+    if found := _unmoved_source(value, "slice"):
+        op, source = found
+        taken = slice_ranges(op)[dim]
+        if taken.step == 1 and source.shape.with_dim(dim, len(taken)) == value.shape:
+            return source, taken
+    return value, range(value.shape.dims[dim])
+
+
+def _rotated(
+    emit: Emitter, parts: Sequence[tuple[Value, range]], dim: int, starts: Ids
+) -> Instruction | None:
+    """The end of an array followed by its beginning goes round the ring of shards."""
+    if len(parts) != 2:
+        return None
+    (value, end), (other, beginning) = parts
+    size, block, axes = value.shape.dims[dim], value.local.shape.dims[dim], value.tiling.dims[dim]
+    is_rotation = other.local is value.local and (end.stop, beginning) == (size, range(end.start))
+    if not is_rotation or size != block * len(starts):
+        return None
+    window = Window(dim, axes, block, axes, starts + end.start, block, range(2 * size))
+    return fetch(emit, value.local, value.tiling.mesh, [window])
 
 
 def lower_reduce_window(
