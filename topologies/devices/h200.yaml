@@ -26,8 +26,11 @@ memory_efficiency: 0.913
 reduce_cost: 4.52
 staging_cost: 13.6
 indexing_cost: 157
+# From the timeline of a MaxText profile on H100, by benchmarks/accuracy_overlap.py.
+compute_slowdown: 1.31
+collective_slowdown: 1.05
 # Assumed.
-scatter_cost: 157
+index_time: 0.0067 ns  # one 32-byte sector of memory
 attention_efficiency: 0.55
 host_bandwidth: 57 GB/s
 validated: [bf16 matmul]

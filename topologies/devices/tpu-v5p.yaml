@@ -20,6 +20,7 @@ matmul:
 memory_efficiency: 0.807
 launch_time: 1.15 us
 scatter_cost: 1340
+index_time: 1.8 ns
 attention_efficiency: 0.283
 host_bandwidth: 14 GB/s  # 89% of PCIe's, as measured on v6e
 validated: [bf16 matmul, elementwise, reduce, data movement]
