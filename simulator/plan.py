@@ -13,7 +13,7 @@ from ..compiler.hlo.inference import communicates
 from ..compiler.ir import Computation, Instruction, Module
 from ..compiler.ir.attributes import backend_config, frontend_attributes, string
 from ..compiler.ir.opcodes import base_opcode, is_collective, is_done, is_start
-from .costs import OpCost
+from .costs import Costs
 from .network.communication import Communication, communication_of
 
 
@@ -70,11 +70,12 @@ class Plan:
     def __init__(
         self,
         module: Module,
-        costs: Mapping[Instruction, OpCost],
+        costs: Costs,
         op_times_s: Mapping[Instruction, float],
     ) -> None:
         self.module = module
         self.costs = dict(costs)
+        self.fusing = costs.fusing
         for instruction, time_s in op_times_s.items():
             self.costs[instruction] = replace(
                 costs[instruction], time_s=time_s, priced=True, regime=""

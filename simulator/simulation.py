@@ -58,7 +58,7 @@ class Simulation:
 
     @cached_property
     def memory(self) -> MemoryProfile:
-        return memory_profile(self.module, self.cluster.topology.device)
+        return memory_profile(self.module, self.cluster.topology.device, self.plan.fusing)
 
     def largest_total(self, amount: Callable[[Instruction], float]) -> float:
         """The sum of `amount` over all that a device executes, on the device where it is most."""

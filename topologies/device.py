@@ -72,6 +72,7 @@ class Device(Strict):
     staging_cost: Factor | None = None
     indexing_cost: Factor | None = None
     scatter_cost: Factor | None = None
+    index_time_s: Seconds = Field(0.0, alias="index_time")
     cores: Count | None = None
     mxu_size: Count | None = None
     matmul: MatmulModel = Field(default_factory=lambda: MatmulModel.model_construct())

@@ -8,18 +8,22 @@ from ...compiler.ir import Computation, Instruction, Module, opcodes
 from ...topologies.device import Device
 from .dataflow import inlined_callees, is_compiled
 from .kernels import work_of
-from .operations import FLOP_OPCODES, FREE_OPCODES, MOVING_OPCODES
+from .operations import FLOP_OPCODES, FREE_OPCODES, MOVING_OPCODES, arithmetic
 from .timing import cost_of
-from .virtual_fusion import fused_graphs
+from .virtual_fusion import Fusing, fused_graphs
 from .virtual_kernels import kernels_of
 from .work import FREE, OpCost, Work
 
-__all__ = ["OpCost", "price_module"]
+__all__ = ["Costs", "OpCost", "price_module"]
 
 _NO_FLOPS = FREE_OPCODES | MOVING_OPCODES | opcodes.TRANSCENDENTAL
 
 
-def price_module(module: Module, device: Device) -> dict[Instruction, OpCost]:
+class Costs(dict[Instruction, OpCost]):
+    fusing: Fusing | None = None  # None for a program that a compiler has fused
+
+
+def price_module(module: Module, device: Device) -> Costs:
     """For every instruction that runs on its own, outside fusion bodies and reducers.
 
     Control flow, collectives, send, recv and dones take no time here: the engine runs them.
@@ -28,17 +32,19 @@ def price_module(module: Module, device: Device) -> dict[Instruction, OpCost]:
     computations = module.computations(fused=False)
     price = cache(partial(cost_of, device=device))
     if is_compiled(module, computations):
-        return {i: price(work_of(i)) for c in computations for i in c.instructions}
+        return Costs({i: price(work_of(i)) for c in computations for i in c.instructions})
     return _price_unfused(computations, device, price)
 
 
 def _price_unfused(
     computations: list[Computation], device: Device, price: Callable[[Work], OpCost]
-) -> dict[Instruction, OpCost]:
+) -> Costs:
     fused_away = cache(lambda flops: OpCost(0.0, flops, 0.0, FREE))
-    costs = {i: fused_away(_flops(i)) for c in computations for i in c.instructions}
+    costs = Costs({i: fused_away(_flops(i)) for c in computations for i in c.instructions})
+    costs.fusing = Fusing()
     callers = _caller_counts(computations)
     for graph in fused_graphs(computations, device):
+        costs.fusing.add(graph)
         for work, shares in kernels_of(graph, device.kind):
             cost = price(work)
             if cost.op_class == FREE:
@@ -62,6 +68,8 @@ def _flops(instruction: Instruction) -> float:
         return 0
     if instruction.opcode in FLOP_OPCODES:
         return instruction.shape.element_count
+    if instruction.opcode in ("dot", "reduce"):  # spares the bytes, which are not needed
+        return arithmetic(instruction).flops
     return work_of(instruction).flops
 
 

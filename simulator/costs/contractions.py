@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from ...compiler.ir import Instruction, Shape
-from ...compiler.ir.attributes import WindowDim, dim_labels, integer, ints, window
+from ...compiler.ir.attributes import WindowDim, dim_labels, integer, ints, parse_ints, window
 from ...compiler.ir.shape import ELEMENT_BITS
 from .work import CONVOLUTION, MATMUL, Matmul
 
@@ -45,10 +45,16 @@ def product(
 
 def dot_product(dot: Instruction) -> Matmul:
     """Also of a scaled or ragged dot, where each row meets one group's matrix."""
-    lhs, rhs = dot.operands[0].shape, dot.operands[1].shape
-    batch_dims, contracted = ints(dot, "lhs_batch_dims"), ints(dot, "lhs_contracting_dims")
-    matmul = product(lhs, rhs, batch_dims, contracted, _precision(dot))
-    groups = math.prod(rhs.dims[axis] for axis in ints(dot, "rhs_group_dims"))
+    keys = "lhs_batch_dims", "lhs_contracting_dims", "rhs_group_dims"
+    numbers = [dot.attrs.get(key, "") for key in keys]
+    return _dot_product(dot.operands[0].shape, dot.operands[1].shape, _precision(dot), *numbers)
+
+
+@lru_cache(maxsize=1024)
+def _dot_product(lhs: Shape, rhs: Shape, precision: str, *numbers: str) -> Matmul:
+    batch_dims, contracted, grouped = map(parse_ints, numbers)
+    matmul = product(lhs, rhs, batch_dims, contracted, precision)
+    groups = math.prod(rhs.dims[axis] for axis in grouped)
     return matmul._replace(n=matmul.n // groups) if groups > 1 else matmul
 
 

@@ -128,8 +128,21 @@ def _select_and_scatter(op: Instruction) -> Work:
 
 
 def _scatter(op: Instruction) -> Work:
-    count = op.operands[-1].shape.element_count
-    return _applied(GATHER_SCATTER, count, *op.callees)._replace(scattered_elements=count)
+    """Windows of several rows are written as a dynamic-update-slice would write them."""
+    updates = op.operands[-1].shape
+    count, sizes = updates.element_count, [updates.dims[a] for a in ints(op, "update_window_dims")]
+    is_block = sum(size > 1 for size in sizes) > 1
+    return _applied(GATHER_SCATTER, count, *op.callees)._replace(
+        indexed_elements=count,
+        scattered_elements=0 if is_block else count,
+        indices=count / max(math.prod(sizes), 1),
+    )
+
+
+def _gather(op: Instruction) -> Work:
+    count = op.shape.element_count
+    indices = count / max(math.prod(ints(op, "slice_sizes")), 1)
+    return Work(GATHER_SCATTER, indexed_elements=count, indices=indices)
 
 
 def _sort(op: Instruction) -> Work:
@@ -169,7 +182,7 @@ _RULES: dict[str, Callable[[Instruction], Work]] = {
     "concatenate": lambda op: Work(DATA_MOVEMENT, staged_elements=op.shape.element_count),
     "copy": _rearrange,
     "dynamic-update-slice": _update_slice,
-    "gather": lambda op: Work(GATHER_SCATTER, indexed_elements=op.shape.element_count),
+    "gather": _gather,
     "transpose": _rearrange,
     "map": lambda op: _applied(ELEMENTWISE, op.shape.element_count, *op.callees),
     "reduce": _reduce,

@@ -52,7 +52,8 @@ def _time_s(work: Work, device: Device) -> float:
         work.indexed_elements * (device.indexing_cost or 0),
         work.scattered_elements * (device.scatter_cost or 0),
     )
-    return work.launches * device.launch_time_s + max(memory_s, vector_s, addressing / vector_rate)
+    addressing_s = max(addressing / vector_rate, work.indices * device.index_time_s)
+    return work.launches * device.launch_time_s + max(memory_s, vector_s, addressing_s)
 
 
 def _overlapped(first_s: float, second_s: float, overlap: float) -> float:

@@ -1,8 +1,9 @@
 """Which values of an unfused program XLA would store. The order of its text plays no part."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-from ...compiler.ir import Computation, Shape
+from ...compiler.ir import Computation, Instruction, Shape
 from ...topologies.device import Device
 from .contractions import dot_product
 from .dataflow import (
@@ -20,6 +21,18 @@ from .dataflow import (
 _MAX_INPUTS = 48  # arrays that one kernel reads
 _MAX_COPIES = 512  # kernels that recompute one value
 _WAITING = ("get-tuple-element", "opt-barrier", "-done")
+
+
+@dataclass(frozen=True)
+class Fusing:
+    """What fusion makes of an unfused program's values."""
+
+    stored: set[Instruction] = field(default_factory=set)
+    repeats: dict[Instruction, Instruction] = field(default_factory=dict)
+
+    def add(self, graph: Dataflow) -> None:
+        self.stored.update(node.instruction for node in graph.nodes if node.stored)
+        self.repeats.update(graph.repeats)
 
 
 def fused_graphs(computations: list[Computation], device: Device) -> Iterator[Dataflow]:

@@ -10,7 +10,7 @@ from ...compiler.ir.attributes import ints
 from .contractions import interleaved_operands
 from .dataflow import LIBRARY, LOOP, PRODUCT_OPCODES, Dataflow, Node
 from .kernels import UPDATING_OPCODES, work_of
-from .operations import FLOP_OPCODES, arithmetic
+from .operations import FLOP_OPCODES, FREE_OPCODES, arithmetic
 from .virtual_fusion import part_bytes
 from .work import DATA_MOVEMENT, ELEMENTWISE, Work, combined
 
@@ -52,7 +52,7 @@ def kernels_of(graph: Dataflow, kind: str) -> Iterator[tuple[Work, dict[Instruct
     kernels: dict[Node, _Kernel] = {}
     for node in graph.nodes:
         if node.role >= LIBRARY and node.instruction.opcode != "dot":
-            if node.operands or node.instruction.opcode != "parameter":
+            if node.instruction.opcode not in FREE_OPCODES:
                 yield work_of(node.instruction), {node.instruction: 1.0}
         elif node.stored:
             kernels[node] = _start(node)
@@ -104,15 +104,16 @@ def _enter(node: Node, kernels: dict[Node, _Kernel]) -> None:
         if node not in kernels:
             return
         computing = {node}
-    if opcode in _NO_ARITHMETIC:
+    if opcode in _NO_ARITHMETIC or not (shape.dims or node.stored):
         return
+    count = shape.element_count
     for root in computing:
         kernel = kernels[root]
         if opcode in FLOP_OPCODES:
-            kernel.flops += min(shape.element_count, kernel.count)
+            kernel.flops += count if count < kernel.count else kernel.count
         elif opcode in opcodes.TRANSCENDENTAL:
-            kernel.transcendentals += min(shape.element_count, kernel.count)
-        elif root is node or shape.element_count <= kernel.count:
+            kernel.transcendentals += count if count < kernel.count else kernel.count
+        elif root is node or count <= kernel.count:
             part = _transposition(instruction) if opcode == "transpose" else arithmetic(instruction)
             kernel.parts.append(part)
 

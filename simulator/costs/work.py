@@ -59,6 +59,7 @@ class Work(NamedTuple):
     staged_elements: float = 0.0  # that threads exchange, to reduce, transpose or concatenate
     indexed_elements: float = 0.0  # at addresses computed at run time
     scattered_elements: float = 0.0  # written into the midst of others
+    indices: float = 0.0  # of a gather or scatter: each is an access of its own
     on_chip_bytes: float = 0.0
     host_bytes: float = 0.0
     launches: int = 1
@@ -73,7 +74,7 @@ FALLBACK = Work(OTHER, priced=False)  # one pass over its operands and results
 def combined(works: Iterable[Work]) -> Work:
     """All of `works` in one kernel, which stages and addresses each position once."""
     (classes, flops, memory, matmuls, vector, transcendentals, staged, indexed, scattered,
-     on_chip, host, _, priced, _) = zip(*works, strict=True)  # fmt: skip
+     indices, on_chip, host, _, priced, _) = zip(*works, strict=True)  # fmt: skip
     return Work(
         min(classes, key=PRECEDENCE.index),
         sum(flops),
@@ -84,6 +85,7 @@ def combined(works: Iterable[Work]) -> Work:
         max(staged),
         max(indexed),
         sum(scattered),
+        sum(indices),
         sum(on_chip),
         sum(host),
         priced=all(priced),

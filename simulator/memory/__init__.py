@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from itertools import accumulate, chain
 
-from ...compiler.ir import Computation, Instruction, Module
+from ...compiler.ir import Instruction, Module
 from ...topologies.device import Device
 from ..costs.dataflow import is_compiled
-from ..costs.virtual_fusion import fused_graphs
-from .liveness import Fusing, Kind, Liveness
+from ..costs.virtual_fusion import Fusing, fused_graphs
+from .liveness import Kind, Liveness
 
 __all__ = ["LiveBuffer", "MemoryProfile", "memory_profile"]
 
@@ -27,9 +27,13 @@ class MemoryProfile:
     live_bytes: dict[Instruction, int]  # the most that is live while each instruction runs
 
 
-def memory_profile(module: Module, device: Device) -> MemoryProfile:
+def memory_profile(module: Module, device: Device, fusing: Fusing | None = None) -> MemoryProfile:
+    """`fusing` is that of the module's costs, and saves finding it again."""
     computations = module.computations(fused=False)
-    fusing = None if is_compiled(module, computations) else _fusing(computations, device)
+    if fusing is None and not is_compiled(module, computations):
+        fusing = Fusing()
+        for graph in fused_graphs(computations, device):
+            fusing.add(graph)
     liveness = Liveness(module, fusing)
     buffers = [buffer for buffer in liveness.buffers if buffer.counts and buffer.size_bytes]
     changes = [0] * (len(liveness.steps) + 1)
@@ -50,11 +54,3 @@ def memory_profile(module: Module, device: Device) -> MemoryProfile:
     ]
     at_peak.sort(key=lambda buffer: -buffer.size_bytes)
     return MemoryProfile(totals[peak], liveness.steps[peak], at_peak, live_bytes)
-
-
-def _fusing(computations: list[Computation], device: Device) -> Fusing:
-    fusing = Fusing(set(), {})
-    for graph in fused_graphs(computations, device):
-        fusing.stored.update(node.instruction for node in graph.nodes if node.stored)
-        fusing.repeats.update(graph.repeats)
-    return fusing

@@ -18,7 +18,7 @@ def leaf_index(shape: Shape, path: Path) -> int | None:
     for step in path:
         if step >= len(shape.elements):
             return None
-        index += sum(len(element.leaves) for element in shape.elements[:step])
+        index += shape.leaf_starts[step]
         shape = shape.elements[step]
     return None if shape.is_tuple else index
 

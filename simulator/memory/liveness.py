@@ -10,6 +10,7 @@ from ...compiler.ir.asynchrony import result_shape
 from ..costs.dataflow import VIEW_OPCODES
 from ..costs.layout import Space, footprint
 from ..costs.library import VIEW_TARGETS, target_of
+from ..costs.virtual_fusion import Fusing
 from .aliasing import donations, updated_operands
 
 Kind = Literal["argument", "output", "temporary"]
@@ -53,14 +54,6 @@ def _nested(shape: Shape, buffers: list[Buffer]) -> Value:
         return [build(element) for element in part.elements] if part.is_tuple else next(remaining)
 
     return build(shape)
-
-
-@dataclass(frozen=True)
-class Fusing:
-    """What fusion makes of an unfused program."""
-
-    stored: set[Instruction]
-    repeats: dict[Instruction, Instruction]
 
 
 class Liveness:
