@@ -11,7 +11,8 @@ from ..common.errors import InputError
 from ..compiler.analysis.value_flow import ValueFlow
 from ..compiler.hlo.inference import communicates
 from ..compiler.ir import Computation, Instruction, Module
-from ..compiler.ir.attributes import backend_config, frontend_attributes, string
+from ..compiler.ir.asynchrony import runs_synchronously
+from ..compiler.ir.attributes import frontend_attributes, string
 from ..compiler.ir.opcodes import base_opcode, is_collective, is_done, is_start
 from .costs import Costs
 from .network.communication import Communication, communication_of
@@ -169,14 +170,6 @@ def _is_plain(opcode: str) -> bool:
         or is_done(opcode)
         or is_collective(opcode)
     )
-
-
-def runs_synchronously(start: Instruction) -> bool:
-    """The GPU compiler keeps the start/done form of collectives that it chose not to overlap."""
-    if "is_sync" not in start.attrs.get("backend_config", ""):
-        return False
-    config = backend_config(start).get("collective_backend_config")
-    return isinstance(config, dict) and config.get("is_sync") is True
 
 
 class _Channels:

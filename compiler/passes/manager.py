@@ -75,7 +75,7 @@ def _try(module: Module, trial: list[Step], rest: list[Step], costs: Costs) -> l
         return with_trial
     without = _run(module, rest, [], costs)
     with_s, without_s = (costs.step_time_s(_latest(s, module)) for s in (with_trial, without))
-    if with_s >= without_s:
+    if with_s >= without_s * (1 - 1e-9):  # rounding is no gain
         reason = f"the step takes {format_time(with_s)} with it, {format_time(without_s)} without"
     elif (
         costs.peak_memory_bytes(_latest(with_trial, module))
