@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := cli common compiler reports scenarios simulator topologies
 
-.PHONY: demo test lint bench docs
+.PHONY: browser pictures demo test lint bench docs
 
 demo: .venv/installed
 	$(BIN)/hlosim run llama-fsdp --out out/demo
@@ -21,6 +21,13 @@ bench: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/python docs/passes/generate.py
+
+pictures: .venv/installed
+	$(BIN)/python benchmarks/pictures.py
+
+# For the test of report.html, which skips without Chromium. On Debian, as root.
+browser:
+	command -v chromium || { apt-get update -qq && apt-get install -qq --no-install-recommends chromium; }
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }

@@ -9,7 +9,7 @@ from ..common.units import format_time
 from ..simulator.outcome import ComparedOutcomes, Outcome, PassOutcome
 from . import tables
 from .tables import bytes_cell, change_cell, count_cell, share_cell, time_cell
-from .text import Table, label, percent, text_table
+from .text import Row, Table, label, percent, text_table
 
 _ROWS = 3
 _BAR_LENGTH = 30
@@ -38,8 +38,11 @@ def comparison_summary(outcomes: ComparedOutcomes) -> str:
         for side in (outcomes.before, outcomes.after)
     )
     step_s = outcomes.before.simulation.step_time_s
-    moved = [
-        [change_cell(op.after_s - op.before_s, step_s), op.op_class, op.name, _short(op.source)]
+    moved: list[Row] = [
+        [
+            change_cell(op.after_s - op.before_s, step_s),
+            *(op.op_class, tables.and_others(op.name, op.instructions), _short(op.source)),
+        ]
         for op in outcomes.moved_ops[:_ROWS]
     ]
     return _joined(
@@ -106,7 +109,7 @@ def _exposed(outcome: Outcome) -> list[str]:
     rows = [
         [
             time_cell(sum(exposed.exposed_s for exposed in group)),
-            group[0].name,
+            tables.and_others(group[0].name, len(group)),
             count_cell(sum(exposed.executions for exposed in group)),
             bytes_cell(group[0].size_bytes),
             tables.peers_text(group[0]).partition(" (")[0],

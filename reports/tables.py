@@ -11,6 +11,7 @@ from .data import gains_s, jitter_data, warnings_of
 from .text import Cell, Table, counted, percent
 
 _ROUNDING = 1e-9
+_NOTABLY_SLOWER = 1.02
 
 
 def time_cell(time_s: float | None) -> Cell | str:
@@ -73,10 +74,23 @@ def facts(outcome: Outcome) -> dict[str, str]:
             f"{percent(bubbles.share)} of the step; "
             f"most on device {bubbles.worst_device}, {percent(bubbles.worst_share)}"
         )
+    if slowest := slowest_device(outcome):
+        found["Slowest device"] = slowest
     if jitter := jitter_data(simulation):
         ranks = (f"{rank} {format_time(jitter[f'{rank}_s'])}" for rank in ("p50", "p90", "p99"))
         found["With jitter"] = f"{', '.join(ranks)} over {jitter['repeats']:,} repeats"
     return found
+
+
+def slowest_device(outcome: Outcome) -> str:
+    """The device that a collective waits for may itself be waiting. This one computes longest."""
+    simulation = outcome.simulation
+    times_s = [parts.compute_s for parts in simulation.class_breakdowns]
+    most_s, mean_s = max(times_s), simulation.breakdown.compute_s
+    if most_s <= _NOTABLY_SLOWER * mean_s:
+        return ""
+    device = simulation.engine.classes.devices[times_s.index(most_s)]
+    return f"{device}, which computes for {format_time(most_s)}, {most_s / mean_s:.2f}x the mean"
 
 
 def bounds_table(outcome: Outcome) -> Table:
@@ -84,11 +98,17 @@ def bounds_table(outcome: Outcome) -> Table:
     times_s = {}
     if bounds and outcome.simulation.plan.communications:
         times_s = {"a free network": bounds.free_network_s}
-        times_s |= {f"2x {tier} bandwidth": s for tier, s in bounds.doubled_bandwidth_s.items()}
+        times_s |= {
+            f"double bandwidth on {tier}": s for tier, s in bounds.doubled_bandwidth_s.items()
+        }
     return Table(
         ["With", "Step time", "Change"],
         [[name, time_cell(s), change_cell(s - step_s, step_s)] for name, s in times_s.items()],
     )
+
+
+def and_others(name: str, count: int) -> str:
+    return f"{name} +{count - 1:,}" if count > 1 else name
 
 
 def peers_text(exposed: ExposedCollective) -> str:
@@ -103,10 +123,11 @@ def cause_text(exposed: ExposedCollective) -> str:
 def causes_text(exposed: ExposedCollective) -> str:
     """With their shares, where more than one counts."""
     shares = {cause: time_s / exposed.exposed_s for cause, time_s in exposed.causes_s.items()}
-    others = [f"{cause} {percent(share)}" for cause, share in shares.items() if share >= 0.05][1:]
+    share = shares.pop(exposed.cause)
+    others = [f"{cause} {percent(part)}" for cause, part in shares.items() if part >= 0.05]
     if not others:
         return cause_text(exposed)
-    return ", ".join([f"{cause_text(exposed)} {percent(shares[exposed.cause])}", *others])
+    return ", ".join([f"{cause_text(exposed)} {percent(share)}", *others])
 
 
 def alike_collectives(outcome: Outcome) -> list[list[ExposedCollective]]:

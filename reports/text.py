@@ -15,10 +15,13 @@ class Cell(NamedTuple):
     value: float
 
 
+Row = Sequence[str | Cell]
+
+
 @dataclass(frozen=True)
 class Table:
     columns: Sequence[str]
-    rows: Sequence[Sequence[str | Cell]]
+    rows: Sequence[Row]
 
     def is_numeric(self, column: int) -> bool:
         return any(isinstance(row[column], Cell) for row in self.rows)

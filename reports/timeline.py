@@ -73,7 +73,7 @@ class Timeline:
             )
         if len(self.left_out):
             parts.append(
-                f"Shown: {len(self.sets)} of {self._folding.count:,}, among them the busiest, the "
+                f"Showing {len(self.sets)} of {self._folding.count:,}, among them the busiest, the "
                 f"idlest and the last to finish; {counted(len(self.left_out), 'device')} left out."
             )
         if self.resolution_s:

@@ -22,7 +22,7 @@ from .timeline import Stream, Timeline, notes_of, stacked
 
 _WIDTH_IN = 12.0
 _COLUMNS = 1450  # of the image of one row
-_CHARACTERS = 185  # of a label, across the whole axis
+_CHARACTERS = 205  # of a label, across the whole axis
 _DENSE_EVENTS = 300  # in one stream; more get a close-up
 _CLOSE_UP_EVENTS = 60
 _CLOSE_UP_SETS = 2
@@ -98,11 +98,9 @@ def _close_ups(timelines: Mapping[str, Timeline]) -> list[_Panel]:
         start_s = max(min(start_s, timeline.step_time_s - width_s), 0)
         shown = timeline.sets[max(len(timeline.sets) - _CLOSE_UP_SETS, 0) // 2 :][:_CLOSE_UP_SETS]
         rows = stacked([stream for stream in timeline.streams if stream.like in shown])
-        side = f" of {label(title, 50)}" * (len(timelines) > 1)
-        panels.append(
-            _Panel(timeline, f"Close-up{side}{subject}", (start_s, start_s + width_s), rows)
-        )
-        subject = ", at the same scale"
+        start = f"{label(title, 50)}, close up" if len(timelines) > 1 else "Close-up"
+        panels.append(_Panel(timeline, start + subject, (start_s, start_s + width_s), rows))
+        subject = " at the same scale"
     return panels
 
 
@@ -164,12 +162,15 @@ def _name_events(
         room = _CHARACTERS * (end_s - start_s) / (window_s[1] - window_s[0]) - 1
         if room < 3:
             continue
-        name = format_time(event.end_s - event.start_s) if event.kind == WAIT else event.name
-        if room >= min(len(name), 16):
+        names = [event.name, event.op_class]
+        if event.kind == WAIT:
+            time = format_time(event.end_s - event.start_s)
+            names = [f"wait {time} at {event.name}", f"wait {time}", time]
+        if name := next((name for name in names if len(name) <= room), None):
             axes.text(
                 (start_s + end_s) / 2 / scale,
                 top + 0.47,
-                label(name, int(room)),
+                label(name),
                 color=FAINT if event.kind == WAIT else ink_on(event.op_class),
                 fontsize=6.5,
                 ha="center",

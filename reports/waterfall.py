@@ -41,6 +41,6 @@ def waterfall(outcomes: ComparedOutcomes) -> tuple[str, list[Bar]]:
     for name, gain_s in steps:
         reached_s = bars[-1].to_s
         text = "deadlocks" if gain_s is None else change_text(-gain_s, before_s)
-        colour = GAIN if gain_s and gain_s > 0 else LOSS
+        colour = {"-": GAIN, "+": LOSS}.get(text[0], TOTAL)
         bars.append(Bar(name, reached_s, reached_s - (gain_s or 0), colour, text))
     return title, [*bars, Bar(second, 0.0, after_s, TOTAL, format_time(after_s))]

@@ -8,7 +8,7 @@ from ...simulator.outcome import ComparedOutcomes, Outcome, PassOutcome
 from .. import tables
 from ..folding import Folding
 from ..tables import bytes_cell, change_cell, count_cell, share_cell, time_cell
-from ..text import Table, percent
+from ..text import Row, Table, percent
 
 _MAX_ROWS = 300
 _MAX_DEVICE_ROWS = 64
@@ -115,7 +115,7 @@ def _critical_path(outcome: Outcome) -> Section:
 
 def _ops(outcome: Outcome) -> Section:
     ops, step_s = outcome.explanation.critical_path.ops, outcome.simulation.step_time_s
-    rows = []
+    rows: list[Row] = []
     for op in ops[:_MAX_ROWS]:
         source = outcome.explanation.sources.of(op.instruction)
         figures = time_cell(op.time_s), share_cell(op.time_s, step_s)
@@ -126,7 +126,7 @@ def _ops(outcome: Outcome) -> Section:
 
 def _exposed(outcome: Outcome) -> Section:
     found = outcome.explanation.exposed_collectives
-    rows = [
+    rows: list[Row] = [
         [
             *(e.name, time_cell(e.exposed_s), count_cell(e.executions), bytes_cell(e.size_bytes)),
             *(tables.causes_text(e), e.source or "", tables.peers_text(e), e.bottleneck_link or ""),
@@ -166,14 +166,15 @@ def _buffers(outcome: Outcome) -> Section:
 
 def _devices(outcome: Outcome) -> Section:
     simulation, bubbles = outcome.simulation, outcome.explanation.bubbles
-    folding, rows = Folding(simulation), []
+    folding, rows, slowest = Folding(simulation), [], tables.slowest_device(outcome)
     for like in folding.choose(_MAX_DEVICE_ROWS):
         finish_s = simulation.execution.tracks[like.device_class].finish_s
         times_s = *vars(simulation.class_breakdowns[like.device_class]).values(), finish_s
         rows.append([like.text, count_cell(len(like.devices)), *map(time_cell, times_s)])
     return Section(
         "Devices and bubbles",
-        f"On average a device is idle for {percent(bubbles.share)} of the step: "
+        (f"The slowest device is {slowest}. " if slowest else "")
+        + f"On average a device is idle for {percent(bubbles.share)} of the step: "
         f"{format_time(bubbles.waiting_s)} waiting for others, and "
         f"{format_time(bubbles.finished_s)} after it has finished.",
         Table(["Devices", "Count", "Compute", "Exposed comm", "Idle", "Finishes at"], rows),
@@ -196,7 +197,8 @@ def _moved_ops(outcomes: ComparedOutcomes) -> Section:
     step_s = outcomes.before.simulation.step_time_s
     rows = [
         [
-            *(op.name, op.op_class, change_cell(op.after_s - op.before_s, step_s)),
+            tables.and_others(op.name, op.instructions),
+            *(op.op_class, change_cell(op.after_s - op.before_s, step_s)),
             *map(time_cell, (op.before_s, op.after_s)),
             *map(time_cell, (op.first_start_before_s, op.first_start_after_s)),
             *(op.source or "", op.op_name or ""),

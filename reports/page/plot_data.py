@@ -82,7 +82,7 @@ class _Chart:
             what = "waiting" if event.kind == WAIT else event.op_class
             lines = [
                 ", ".join(filter(None, [what, *amounts, details.get("algorithm")])),
-                *(label(details[key], 110) for key in ("source", "op_name") if key in details),
+                *(label(details[key], 72) for key in ("source", "op_name") if key in details),
             ]
             self._ops.append({"name": label(event.name), "class": event.op_class, "lines": lines})
         return self._numbers[key]

@@ -1,6 +1,6 @@
 "use strict";
 
-const HOVERABLE = 1500; // the longest events in view; a bar for each of the rest would be slow
+const HOVERABLE = 800; // the longest events in view; a bar for each of the rest would be slow
 const ROW_PX = 26;
 const CHARACTER_PX = 6.2;
 const MARGIN = { l: 96, r: 24, t: 28, b: 28 };
@@ -42,6 +42,8 @@ function layout(data, height, yaxis, end = data.end) {
       ticksuffix: ` ${data.unit}`,
       gridcolor: "#eef0f3",
       zeroline: false,
+      ticks: "outside",
+      tickcolor: "#d5d9e0",
     },
     yaxis: { fixedrange: true, showgrid: false, zeroline: false, ...yaxis },
   };
@@ -83,7 +85,7 @@ function overlay(data, [left, right], widthPx) {
   const events = inView.sort((a, b) => b.width - a.width).slice(0, HOVERABLE);
   const name = ({ lane, width, op }) => {
     const room = Math.floor((widthPx * width) / (right - left) / CHARACTER_PX) - 1;
-    if (lane.height < 0.8 || room < Math.min(op.name.length, 8)) return "";
+    if (lane.height < 0.8 || room < Math.min(op.name.length, 6)) return "";
     return plain(op.name.length > room ? `${op.name.slice(0, room - 1)}\u2026` : op.name);
   };
   const details = ({ start, end, op }) => {
@@ -132,7 +134,8 @@ async function drawTimeline(element, data) {
     yanchor: "bottom",
     showarrow: false,
   }));
-  const look = { ...layout(data, data.height * ROW_PX + MARGIN.t + MARGIN.b, yaxis), annotations };
+  const heightPx = Math.max(data.height * ROW_PX, 150) + MARGIN.t + MARGIN.b;
+  const look = { ...layout(data, heightPx, yaxis), annotations };
   await Plotly.newPlot(element, [bars, ...outlines(data)], look, CONFIG);
   const refresh = () => {
     const widthPx = element.clientWidth - MARGIN.l - MARGIN.r;

@@ -1,6 +1,6 @@
 """Why a device stood waiting for a transfer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +68,12 @@ class Causes:
             causes_s[SYNCHRONOUS if post.blocks else NOTHING_TO_OVERLAP] = left_s
         scale = exposed_s / sum(causes_s.values())
         return Blame(transfer, {c: time_s * scale for c, time_s in causes_s.items()}, latest_class)
+
+
+def main_cause(causes_s: Mapping[str, float]) -> str:
+    """The schedule's cause is only what the delays leave, so a large delay goes before it."""
+    schedule = SYNCHRONOUS, NOTHING_TO_OVERLAP
+    return max(causes_s, key=lambda cause: causes_s[cause] / (2 if cause in schedule else 1))
 
 
 def _exposed_times_s(track: Track, stalls: list[Stall]) -> list[float]:

@@ -22,7 +22,8 @@ _Key = tuple[str, str, str]
 
 @dataclass(frozen=True)
 class MovedOp:
-    name: str  # of the instruction that stands for the others of its key
+    name: str  # of the longest of the instructions that are counted as one op
+    instructions: int
     op_class: str
     source: str | None
     op_name: str | None
@@ -71,8 +72,9 @@ def moved_ops(before: Side, after: Side) -> list[MovedOp]:
             side = before if key in before.ops else after
             op = side.ops[key][0]
             starts_s = before.first_starts_s.get(key), after.first_starts_s.get(key)
-            names = op.instruction.name, op.op_class, key[1] or None, side.op_name(op)
-            found.append(MovedOp(*names, before_s, after_s, *starts_s))
+            names = op.op_class, key[1] or None, side.op_name(op)
+            first = op.instruction.name, len(side.ops[key])
+            found.append(MovedOp(*first, *names, before_s, after_s, *starts_s))
     return sorted(found, key=lambda op: -abs(op.after_s - op.before_s))
 
 

@@ -42,6 +42,7 @@ class SourceTime:
 class DeviceTime:
     device: int  # the first of its class
     time_s: float
+    comm_s: float
 
 
 class CriticalPath:
@@ -122,9 +123,9 @@ class CriticalPath:
     @cached_property
     def by_device(self) -> list[DeviceTime]:
         """A transfer counts for the device that arrived last."""
-        times_s: dict[int, float] = defaultdict(float)
+        times_s: dict[int, list[float]] = defaultdict(lambda: [0.0, 0.0])  # compute, transfers
         for record in self.records:
-            times_s[record.device_class] += record.end_s - record.start_s
+            times_s[record.device_class][type(record) is Transfer] += record.end_s - record.start_s
         devices = self._simulation.engine.classes.devices
-        found = [DeviceTime(int(devices[index]), time_s) for index, time_s in times_s.items()]
+        found = [DeviceTime(int(devices[n]), sum(both), both[1]) for n, both in times_s.items()]
         return sorted(found, key=lambda entry: -entry.time_s)

@@ -9,7 +9,7 @@ from ...compiler.ir.groups import Groups
 from ..engine.records import Transfer
 from ..network.communication import Communication
 from ..simulation import Simulation
-from .causes import SLOWER_DEVICE, Causes
+from .causes import SLOWER_DEVICE, Causes, main_cause
 from .peers import mesh_axes, peers_text
 from .sources import Sources
 
@@ -78,7 +78,7 @@ def exposed_collectives(
                 transfer.end_s - transfer.start_s,
                 transfer.algorithm,
                 *describe_link(transfer.bottleneck),
-                next(iter(causes_s)),
+                main_cause(causes_s),
                 causes_s,
                 None if awaited is None else int(classes.devices[awaited]),
                 source.location or None,

@@ -102,11 +102,14 @@ def largest_buffers(simulation: Simulation, sources: Sources, count: int) -> lis
     found = []
     for buffer in simulation.memory.buffers_at_peak[:count]:
         instruction, source = buffer.instruction, sources.of(buffer.instruction)
-        shape = instruction.shape
+        # A buffer is one leaf of its instruction's result, which its size mostly tells.
+        leaves = instruction.shape.leaves
+        alike = [s for s in leaves if len(leaves) == 1 or s.size_bytes == buffer.size_bytes]
+        shapes = {f"{s.dtype}[{','.join(map(str, s.dims))}]" for s in alike}
         found.append(
             Buffer(
                 instruction.name,
-                "part of a tuple" if shape.is_tuple else f"{shape.dtype}{list(shape.dims)}",
+                shapes.pop() if len(shapes) == 1 else "part of a tuple",
                 buffer.size_bytes,
                 buffer.kind,
                 source.location or None,
