@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...common.errors import InputError
-from ...common.units import format_time
+from ...common.units import format_bytes, format_time
 from ..ir import Module
 from ..ir.verifier import verify
 from .base import Context, Costs, Pass, Remark
@@ -79,14 +79,19 @@ def _try(module: Module, trial: list[Step], rest: list[Step], costs: Costs) -> l
         reason = f"the step takes {format_time(with_s)} with it, {format_time(without_s)} without"
     elif (
         costs.peak_memory_bytes(_latest(with_trial, module))
-        > costs.memory_capacity_bytes
+        > (limit_bytes := _memory_limit_bytes(rest, costs))
         >= costs.peak_memory_bytes(_latest(without, module))
     ):
-        reason = "the program fits the device's memory only without it"
+        reason = f"the program fits in {format_bytes(limit_bytes)} of memory only without it"
     else:
         return with_trial
     undone = (Remark("note", "", f"not applied: {reason}"),)
     return [Stage(s.step, module, undone if s.changed else s.remarks) for s in tried] + without
+
+
+def _memory_limit_bytes(steps: list[Step], costs: Costs) -> float:
+    limits = (getattr(step, "memory_limit", None) for step in steps)
+    return min(filter(None, limits), default=costs.memory_capacity_bytes)
 
 
 def _apply(step: Pass, module: Module, costs: Costs) -> Stage:
