@@ -10,9 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ..common.errors import InputError, printable
+from ..common.errors import InputError
 from ..common.units import BANDWIDTH, BYTES, FLOP_RATE, SHARE, TIME, format_bytes, format_time
+from ..simulator.costs.work import MATMUL
+from .colours import GAIN, LOSS, colour_of
+from .plots import new_figure
 from .sweep_table import Label, Row, Sweep
+from .text import label as shortened
 
 _MOST_BARS = 40
 _MOST_COLOURS = 10
@@ -20,9 +24,9 @@ _MOST_TICKS = 10
 _MOST_PANELS = 6
 _LOG_SPAN = 8  # values that span this factor get a logarithmic axis
 _PARTS = {
-    "compute": ("compute_s", "#4477aa"),
-    "exposed communication": ("exposed_comm_s", "#ee6677"),
-    "idle": ("idle_s", "#bbbbbb"),
+    "compute": ("compute_s", colour_of(MATMUL)),
+    "exposed communication": ("exposed_comm_s", colour_of("all-gather")),
+    "idle": ("idle_s", "#c4c8cf"),
 }
 
 
@@ -33,8 +37,8 @@ def curves_figure(sweep: Sweep) -> Figure | None:
     numeric = [key for key in sweep.keys if len(places[key]) > 1][:_MOST_PANELS]
     if not numeric:
         return None
-    figure = Figure(figsize=(9, 0.4 + 3.8 * len(numeric)), layout="constrained")
-    figure.suptitle(_text(sweep.name))
+    figure = new_figure(9, 0.4 + 3.8 * len(numeric))
+    figure.suptitle(shortened(sweep.name, 90))
     for number, key in enumerate(numeric, 1):
         _draw_curves(figure.add_subplot(len(numeric), 1, number), rows, key, places[key])
     return figure
@@ -76,8 +80,8 @@ def _draw_curves(axes: Axes, rows: Sequence[Row], key: str, places: dict[Label, 
             title += f" (a line for each {', '.join(rest)})"
         axes.legend(
             [Line2D([], [], color=colours[group]) for group in shown],
-            map(_text, shown),
-            title=textwrap.fill(_text(title, 120), 28),
+            [shortened(group, 40) for group in shown],
+            title=textwrap.fill(shortened(title, 120), 28),
             loc="upper left",
             bbox_to_anchor=(1, 1),
             frameon=False,
@@ -86,8 +90,8 @@ def _draw_curves(axes: Axes, rows: Sequence[Row], key: str, places: dict[Label, 
         axes.set_xscale("log")
         axes.minorticks_off()
     ticks = _spread(axes, places)
-    axes.set_xticks([places[label] for label in ticks], [_text(label, 14) for label in ticks])
-    axes.set(xlabel=_text(key), ylabel="step time")
+    axes.set_xticks([places[label] for label in ticks], [shortened(label, 14) for label in ticks])
+    axes.set(xlabel=shortened(key, 90), ylabel="step time")
     axes.set_ylim(0, 1.05 * max(row.figures.step_time_s for row in rows) or 1)
     axes.yaxis.set_major_formatter(lambda time_s, _: format_time(time_s))
     axes.grid(alpha=0.3)
@@ -114,8 +118,8 @@ def breakdown_figure(sweep: Sweep) -> Figure | None:
     if len(rows) > _MOST_BARS:
         title += f": the fastest {_MOST_BARS} of {len(rows):,} points"
         rows = sorted(rows, key=lambda row: row.figures.step_time_s)[:_MOST_BARS]
-    figure = Figure(figsize=(11, 1.6 + 0.28 * len(rows)), layout="constrained")
-    figure.suptitle(_text(title, 100))
+    figure = new_figure(11, 1.6 + 0.28 * len(rows))
+    figure.suptitle(shortened(title, 100))
     times, memory = figure.subplots(1, 2, sharey=True, width_ratios=[3, 1])
     ys, ends_s = range(len(rows)), [0.0] * len(rows)
     for name, (attribute, colour) in _PARTS.items():
@@ -123,13 +127,13 @@ def breakdown_figure(sweep: Sweep) -> Figure | None:
         bars = times.barh(ys, widths_s, left=ends_s, color=colour, label=name)
         ends_s = [end_s + width_s for end_s, width_s in zip(ends_s, widths_s, strict=True)]
     times.bar_label(bars, list(map(format_time, ends_s)), padding=3, fontsize=9)
-    times.set_yticks(ys, [_text(_joined(row, sweep.keys)) for row in rows], fontsize=9)
+    times.set_yticks(ys, [shortened(_joined(row, sweep.keys), 60) for row in rows], fontsize=9)
     times.set(xlim=(0, 1.15 * max(ends_s) or 1), ylim=(len(rows) - 0.5, -0.5), xlabel="step time")
-    times.set_title(_text(", ".join(sweep.keys), 90), loc="left", fontsize=9)
+    times.set_title(shortened(", ".join(sweep.keys), 90), loc="left", fontsize=9)
     times.xaxis.set_major_formatter(lambda time_s, _: format_time(time_s))
     peaks = [row.figures.peak_memory_bytes for row in rows]
     fits = [row.figures.fits_memory for row in rows]
-    bars = memory.barh(ys, peaks, color=["#66aa88" if fit else "#aa3377" for fit in fits])
+    bars = memory.barh(ys, peaks, color=[GAIN if fit else LOSS for fit in fits])
     sizes = [format_bytes(peak) + " *" * (not fit) for peak, fit in zip(peaks, fits, strict=True)]
     memory.bar_label(bars, sizes, padding=3, fontsize=9)
     caption = "peak memory" + " (* does not fit)" * (not all(fits))
@@ -146,10 +150,3 @@ def _count(rows: Sequence[Row], keys: Sequence[str]) -> int:
 
 def _joined(row: Row, keys: Sequence[str]) -> str:
     return ", ".join(str(row.labels[key]) for key in keys)
-
-
-def _text(label: object, length: int = 60) -> str:
-    """Users' text, which matplotlib would otherwise read as mathematics between dollar signs."""
-    line = printable(" ".join(str(label).split()))
-    half = length // 2 - 1
-    return (line if len(line) <= length else f"{line[:half]}...{line[-half:]}").replace("$", r"\$")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ..common.errors import printable
 from ..common.units import format_bytes, format_time
 from .sweep_table import Figures, Row, Sweep
+from .text import Cell, Table, counted, label, text_table
 
 _ROWS_SHOWN = 200
 _REMARKS_SHOWN = 10
@@ -13,7 +14,7 @@ _REMARKS_SHOWN = 10
 
 def sweep_summary(sweep: Sweep) -> str:
     rows, finished = sweep.rows, sweep.finished
-    counts = [f"{len(rows):,} point{'s' * (len(rows) > 1)}"]
+    counts = [counted(len(rows), "point")]
     if failed := len(rows) - len(finished):
         counts.append(f"{failed:,} failed")
     if sweep.reused:
@@ -28,35 +29,30 @@ def sweep_summary(sweep: Sweep) -> str:
             for some in (fitting or finished, finished)
         )
         title = "Fastest that fits" if best is not overall else "Fastest"
-        lines += ["", f"{title}: {format_time(best.figures.step_time_s)}, with {describe(best)}"]
+        lines += ["", f"{title}: {format_time(best.figures.step_time_s)}, with {_describe(best)}"]
     lines += (f"Note: {key} makes no difference to the step time." for key in _idle_keys(sweep))
-    return printable("\n".join([*lines, *remarks([row.figures for row in finished])]))
+    return printable("\n".join([*lines, *remarks([row.figures for row in rows])]))
 
 
-def describe(row: Row) -> str:
-    return ", ".join(f"{key} = {label}" for key, label in row.labels.items())
+def _describe(row: Row) -> str:
+    return ", ".join(label(f"{key} = {value}") for key, value in row.labels.items())
 
 
 def figures_table(rows: Sequence[Row]) -> list[str]:
-    """Labels are set left and figures right. An error takes the place of the figures."""
-    keys = list(rows[0].labels)
-    labels = [keys, *([" ".join(str(v).split()) for v in row.labels.values()] for row in rows)]
-    figures = [["step", "compute", "exposed", "idle", "peak memory"]]
-    for found in (row.figures for row in rows):
-        times_s = found.step_time_s, found.compute_s, found.exposed_comm_s, found.idle_s
-        figures.append([*map(format_time, times_s), format_bytes(found.peak_memory_bytes)])
-    left, right = _aligned(labels, "<"), _aligned(figures, ">")
-    for number, found in enumerate((row.figures for row in rows), 1):
-        if found.error:
-            right[number] = "error: " + " ".join(found.error.split())
-        elif not found.fits_memory:
-            right[number] += "  does not fit"
-    return [f"{a}  {b}" for a, b in zip(left, right, strict=True)]
+    columns = [*rows[0].labels, "step", "compute", "exposed", "idle", "peak memory", ""]
+    cells = [[*map(str, row.labels.values()), *_cells(row.figures)] for row in rows]
+    return text_table(Table(columns, cells))
 
 
-def _aligned(cells: list[list[str]], side: str) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(f"{c:{side}{w}}" for c, w in zip(row, widths, strict=True)) for row in cells]
+def _cells(figures: Figures) -> list[str | Cell]:
+    if figures.error:
+        return [""] * 5 + ["deadlock" if figures.error_kind == "deadlock" else "failed"]
+    times_s = figures.step_time_s, figures.compute_s, figures.exposed_comm_s, figures.idle_s
+    return [
+        *(Cell(format_time(time_s), time_s) for time_s in times_s),
+        Cell(format_bytes(figures.peak_memory_bytes), figures.peak_memory_bytes),
+        "" if figures.fits_memory else "does not fit",
+    ]
 
 
 def _idle_keys(sweep: Sweep) -> list[str]:
@@ -65,7 +61,7 @@ def _idle_keys(sweep: Sweep) -> list[str]:
     for key in sweep.keys:
         times_s = defaultdict(list)
         for row in sweep.finished:
-            others = tuple(str(label) for name, label in row.labels.items() if name != key)
+            others = tuple(str(value) for name, value in row.labels.items() if name != key)
             times_s[others].append(row.figures.step_time_s)
         varied = [times for times in times_s.values() if len(times) > 1]
         if varied and all(max(times) <= min(times) * (1 + 1e-9) for times in varied):
@@ -75,14 +71,17 @@ def _idle_keys(sweep: Sweep) -> list[str]:
 
 def remarks(points: Sequence[Figures]) -> list[str]:
     """Each once, with the number of points that it holds for."""
+    errors = Counter(f"Failed: {figures.error}" for figures in points if figures.error)
     counts: Counter[str] = Counter()
     for figures in points:
         counts.update(f"Unpriced: {op}" for op in figures.unpriced)
         counts.update(f"Assumed: {text}" for text in figures.assumptions)
         counts.update(f"Note: {text}" for text in figures.notes)
-    lines = [
-        text + (f" ({count:,} of {len(points):,} points)" if count < len(points) else "")
-        for text, count in counts.most_common(_REMARKS_SHOWN)
-    ]
-    more = len(counts) - len(lines)
+    finished = len(points) - errors.total()
+    lines = [f"{text} ({counted(n, 'point')})" for text, n in errors.most_common(_REMARKS_SHOWN)]
+    lines += (
+        text if n == finished else f"{text} ({counted(n, 'point')})"
+        for text, n in counts.most_common(_REMARKS_SHOWN)
+    )
+    more = len(errors) + len(counts) - len(lines)
     return lines + [f"and {more:,} more remarks; see --out or --json"] * bool(more)

@@ -15,8 +15,9 @@ from ...reports.sweep_table import Figures
 from ...simulator.outcome import Outcome
 from ..runner import Runner
 from ..scenario import Scenario
+from .keys import defaults
 
-_NO_EFFECT = {"name": "", "description": "", "program": None, "topology": None, "sweep": {}}
+_NOT_INPUTS = ("name", "description", "program", "topology", "sweep")  # or not in this form
 _PACKAGES = ("common", "compiler", "topologies", "simulator", "scenarios")
 
 
@@ -48,7 +49,7 @@ class Job:
 
 def make_job(scenario: Scenario, parcel: Parcel) -> Job:
     """Files count by what they hold, so a topology file that was edited gives a new key."""
-    settings = scenario.settings.model_copy(update=_NO_EFFECT)
+    settings = scenario.settings.model_copy(update=defaults(_NOT_INPUTS))
     choice = replace(scenario.topology_or_default, place="")
     inputs = [build(), parcel.digest, parcel.notes, settings, choice, scenario.topology is None]
     # Models become their exact fields: their own serialisers round.

@@ -1,5 +1,6 @@
 """Sets one scenario key, or a part of one, by its dotted name."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,11 +51,14 @@ def with_value(scenario: Scenario, dotted: str, value: object, folder: Path) -> 
     return scenario.with_settings({key: whole})
 
 
+def defaults(keys: Iterable[str]) -> dict[str, Any]:
+    return {key: Settings.model_fields[key].get_default() for key in keys}
+
+
 def _without(scenario: Scenario, key: str) -> Scenario:
-    default = Settings.model_fields[key].get_default()
     return replace(
         scenario,
-        settings=scenario.settings.model_copy(update={key: default}),
+        settings=scenario.settings.model_copy(update=defaults([key])),
         topology=None if key == "topology" else scenario.topology,
         data={name: value for name, value in scenario.data.items() if name != key},
     )

@@ -22,9 +22,11 @@ class Store:
         if key not in self._known and self._folder:
             try:
                 content = (self._folder / f"{key}.json").read_bytes()
-                self._known[key] = self._reader.validate_json(content)
+                figures = self._reader.validate_json(content)
             except (OSError, ValidationError):  # absent or damaged: the point runs
                 return None
+            if figures.devices or figures.error:
+                self._known[key] = figures
         return self._known.get(key)
 
     def put(self, key: str, figures: Figures) -> None:

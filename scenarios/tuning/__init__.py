@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from ...common.errors import InputError, excerpt
@@ -84,7 +83,7 @@ def run_tuning(
             made = attempts.make([*map(space.labels, choices)], [*map(space.scenario, choices)])
             return list(map(attempts.rank, made))
 
-        search(space.sizes, space.starts, rank, budget - len(baselines))
+        search(space.sizes, space.start, rank, budget - len(baselines))
     tried = attempts.made[len(baselines) :]
     if tried and all(isinstance(attempt.scenario, InputError) for attempt in tried):
         raise InputError(tried[0].figures.error)

@@ -22,7 +22,9 @@ def placements(cluster: Cluster, mesh: dict[str, int]) -> Iterator[dict[str, Any
     for order in islice(permutations(axes), _MOST_ORDERS) if len(axes) > 1 else ():
         placement = {"mesh": dict(mesh), "axes": {axis: list(tiers) for axis in order}}
         try:
-            slots = place(MeshPlacement(**placement), cluster.topology, cluster.devices)
+            slots = place(
+                MeshPlacement.model_validate(placement), cluster.topology, cluster.devices
+            )
         except InputError:  # the axes' sizes do not divide the tiers in this order
             continue
         if slots.tobytes() not in seen:

@@ -11,7 +11,7 @@ Rank = tuple[float, ...]  # lower is better
 
 def search(
     sizes: Sequence[int],
-    starts: Sequence[Choice],
+    start: Choice,
     rank: Callable[[list[Choice]], list[Rank]],
     budget: int,
 ) -> None:
@@ -30,7 +30,7 @@ def search(
     if math.prod(sizes) <= budget:
         judge(list(product(*map(range, sizes))))
         return
-    judge(starts)
+    judge([start])
     centres: set[Choice] = set()
     while len(ranks) < budget:
         # A point that ranks as an earlier centre did differs from it in keys that do nothing.

@@ -43,10 +43,11 @@ class PassSpace:
         mesh = runner.mesh() or implied_mesh(ops, module.device_count)
         self._placements: list[Any] = [None, *placements(runner.cluster, mesh)]
         self.sizes = [*(len(knob.entries) + 1 for knob in self._knobs), len(self._placements)]
-        self.starts = [(*(int(knob.starts_on) for knob in self._knobs), 0)]
+        self.start = (*(int(knob.starts_on) for knob in self._knobs), 0)
 
     def _passes(self, choice: Choice) -> list[str]:
-        return [knob.entries[n - 1] for knob, n in zip(self._knobs, choice, strict=False) if n]
+        chosen = [knob.entries[n - 1] for knob, n in zip(self._knobs, choice, strict=False) if n]
+        return [name for entry in chosen for name in entry.split(",")]
 
     def labels(self, choice: Choice) -> dict[str, Label]:
         labels: dict[str, Label] = {"passes": ",".join(self._passes(choice)) or "none"}
@@ -82,14 +83,13 @@ def _knobs(ops: list[Communication], has_loops: bool, is_global: bool, limit: st
         limits_mib = pairwise((0, 1, 32, 256, 2048))
         sizes_mib = [mib for smaller, mib in limits_mib if smaller * 2**20 <= total_bytes]
         knobs.append(_Knob([f"collective-combiner:size_limit={mib}MiB" for mib in sizes_mib]))
+    scheduler = f"latency-hiding-scheduler{limit}"
+    endings = [f"async-collective-creator{o},{scheduler}" for o in ("", *_thresholds(ops))]
+    endings += [f"{endings[0]}:max_in_flight=1", scheduler]
     if permutes and has_loops:
         options = [f":scheme={scheme}" for scheme in get_args(Scheme)] + _thresholds(permutes)
-        knobs.append(_Knob([f"pipeline-p2p{option}{limit}" for option in options]))
-    if ops:
-        options = ["", *_thresholds(ops)]
-        knobs.append(_Knob([f"async-collective-creator{o}" for o in options], starts_on=True))
-    options = ["", ":max_in_flight=1"]
-    return [*knobs, _Knob([f"latency-hiding-scheduler{o}{limit}" for o in options], starts_on=True)]
+        endings[1:1] = [f"pipeline-p2p{option}{limit}" for option in options]
+    return [*knobs, _Knob(endings, starts_on=True)]
 
 
 def _thresholds(ops: Iterable[Communication]) -> list[str]:
