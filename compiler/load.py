@@ -10,12 +10,12 @@ from pathlib import Path
 
 from ..common.errors import InputError
 from ..common.files import decode, read_bytes
-from ..common.limits import MAX_PROGRAM_BYTES
+from ..common.limits import MAX_EXPANDED_INSTRUCTIONS, MAX_PROGRAM_BYTES
 from ..common.units import format_bytes
 from .hlo.dump import choose_dump
 from .hlo.inference import set_device_count, set_partitioned
 from .hlo.reader import read_hlo
-from .ir import Module
+from .ir import Computation, Module
 
 _BYTECODE = b"ML\xefR"
 _MLIR = re.compile(
@@ -99,10 +99,24 @@ def _fetch_path(path: Path) -> Source:
 def _parse(source: Source) -> Module:
     content, path = source.content, source.path
     module = _read_text(content, path) if isinstance(content, str) else _read_mlir(content, path)
+    _check_expanded_size(module)
     if source.notes:
         notes = (*source.notes, *module.annotations.get("notes", ()))
         module.annotations = {**module.annotations, "notes": notes}
     return module
+
+
+def _check_expanded_size(module: Module) -> None:
+    """Sixty functions that each call the next twice are a short text, and more than can be run."""
+    sizes: dict[Computation, int] = {}
+    for computation in module.computations():
+        callees = (callee for op in computation.instructions if op.called for callee in op.callees)
+        sizes[computation] = len(computation.instructions) + sum(map(sizes.__getitem__, callees))
+    if sizes[module.entry] > MAX_EXPANDED_INSTRUCTIONS:
+        raise InputError(
+            f"{module.path}: its calls expand to {sizes[module.entry]:,} instructions; the limit "
+            f"is {MAX_EXPANDED_INSTRUCTIONS:,}, so use loops or a smaller program"
+        )
 
 
 def _read_text(text: str, path: str) -> Module:

@@ -17,7 +17,7 @@ _STRING = r'"(?:[^"\\]++|\\(?s:.))*+"'
 def _balanced(depth: int) -> str:
     """A pattern for text whose brackets balance. Possessive, so a mismatch fails at once."""
     nested = rf"|[(\[{{]{_balanced(depth - 1)}[)\]}}]" if depth else ""
-    return rf'(?:[^"/()\[\]{{}}]++|{_STRING}{nested}|{COMMENT}|/)*+'
+    return rf'(?:[^"/()\[\]{{}}]++|{_STRING}{nested}|{COMMENT}|/(?!\*))*+'
 
 
 _GAP = rf"(?:\s++|{COMMENT})*+"
@@ -39,7 +39,7 @@ _ARRAY = re.compile(ARRAY)
 _OPEN = re.compile(rf"{_GAP}\{{")
 _CLOSE = re.compile(rf"{_GAP}\}}")
 _RESULT = re.compile(rf"{_GAP}(ROOT\s++)?{_NAME}\s*+={_GAP}({ARRAY})?")
-_OPCODE = re.compile(rf"{_GAP}([a-z][\w.\-]*+)\s*+(?=\()")
+_OPCODE = re.compile(rf"{_GAP}([a-z][\w\-]*+)\s*+(?=\()")
 _SHAPE_OR_COMMENT = re.compile(rf"{COMMENT}|{ARRAY}")
 _NAMES = re.compile(r"[^\s,%(){}]++")
 

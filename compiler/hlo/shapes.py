@@ -4,10 +4,10 @@ import re
 from functools import lru_cache
 
 from ...common.errors import excerpt, suggest
-from ...common.limits import MAX_ARRAY_ELEMENTS
+from ...common.limits import MAX_ARRAY_ELEMENTS, MAX_RANK
 from ..ir.shape import ELEMENT_BITS, Shape, tuple_shape
 
-ARRAY = r"[a-z]\w*+\[[^\]\[\n]*+\](?:\{[^{}\n]*+\})?"
+ARRAY = r"\b[a-z]\w*+\[[^\]\[\n]*+\](?:\{[^{}\n]*+\})?"
 COMMENT = r"/\*(?s:.*?)\*/|//[^\n]*+"
 
 _PIECE = re.compile(rf"{COMMENT}|({ARRAY}|[^\s,])")
@@ -40,6 +40,8 @@ def _parse_array(text: str) -> Shape:
     sizes = [size.strip() for size in re.sub(COMMENT, "", sizes_text).split(",")]
     if sizes == [""]:
         sizes = []
+    if len(sizes) > MAX_RANK:
+        raise ValueError(f"the shape {excerpt(text)} has more than {MAX_RANK} dimensions")
     if not all(re.fullmatch(r"(<=)?[0-9]{1,19}", size) for size in sizes):
         raise ValueError(f"the shape {excerpt(text)} needs sizes that are whole numbers or bounds")
     shape = Shape(

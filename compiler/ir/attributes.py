@@ -15,7 +15,9 @@ from .graph import Instruction
 
 _INTEGER = re.compile(r"-?\d+")
 _STRING = r'"(?:[^"\\]|\\.)*"'
-_FIELD = re.compile(rf"([\w.\-]+)\s*=\s*({_STRING}|\{{(?:[^{{}}]|\{{[^{{}}]*\}})*\}}|[^\s,{{}}]+)")
+_FIELD = re.compile(
+    rf"(?<![\w.\-])([\w.\-]++)\s*+=\s*({_STRING}|\{{(?:[^{{}}]|\{{[^{{}}]*\}})*\}}|[^\s,{{}}]+)"
+)
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)", re.S)
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b"r": b"\r"}
 

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from ...common.limits import MAX_DEVICES
+from ...common.limits import MAX_DEVICES, MAX_RANK
 from .attributes import (
     flag,
     frontend_attributes,
@@ -31,7 +31,7 @@ VALIDATION = "_xla_send_recv_validation"
 _TRANSPOSED = r"\[([\d, ]+)\](?:T\(([\d, ]+)\))?"
 _IOTA = re.compile(rf"\[(\d+), ?(\d+)\]<={_TRANSPOSED}")
 _MESH = re.compile(r"mesh\[(.*?)\](?:,\s*device_ids=\((.*)\))?\s*\{(.*)\}", re.S)
-_AXIS_SIZE = re.compile(r"""['"]?([^'",=\s]+)['"]?=(\d+)""")
+_AXIS_SIZE = re.compile(r"""(?<![^'",=\s])([^'",=\s]++)['"]?=(\d+)""")
 _AXIS_REF = re.compile(r"""['"]?([^'",:\s]+)['"]?(?::\((\d+)\)(\d+))?""")
 
 
@@ -79,7 +79,7 @@ def _from_matrix(matrix: Ids) -> Groups:
 
 
 def _count_up(dims: tuple[int, ...], order: tuple[int, ...] = ()) -> Ids:
-    if not 0 < math.prod(dims) <= MAX_DEVICES:
+    if len(dims) > MAX_RANK or not 0 < math.prod(dims) <= MAX_DEVICES:
         raise ValueError(f"groups must name from 1 to {MAX_DEVICES:,} devices")
     return np.arange(math.prod(dims)).reshape(dims).transpose(order or tuple(range(len(dims))))
 

@@ -1,5 +1,6 @@
 """Reads the operations that hold or call other code: calls, loops, branches and futures."""
 
+from ...common.limits import MAX_COPIED_INSTRUCTIONS
 from ..ir import Computation, Instruction
 from ..ir.asynchrony import result_shape, start_shape
 from ..ir.attributes import set_frontend_attributes
@@ -21,6 +22,12 @@ def _call(converter: Converter, site: Site) -> Results:
 def _inline(converter: Converter, site: Site, name: str) -> Results:
     """A done has to know its start, so a future cannot cross a call."""
     block = converter.body(name)
+    converter.inlined_count += len(block.operations)
+    if converter.inlined_count > MAX_COPIED_INSTRUCTIONS:
+        raise ValueError(
+            f"passes futures through calls that expand to over {MAX_COPIED_INSTRUCTIONS:,} "
+            "operations; await each future in the function that starts it"
+        )
     site.scope.values.update(zip(block.arguments, site.operands, strict=True))
     return converter.run(block, site.scope)
 

@@ -64,6 +64,7 @@ class Converter:
         self.symbols = symbols
         self.sharding_reader = ShardingReader(meshes)
         self.is_scalar_region = False
+        self.inlined_count = 0
         self._restored: dict[Instruction, Instruction] = {}
         self._handlers = handlers
         self._path = path

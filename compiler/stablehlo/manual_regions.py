@@ -46,6 +46,10 @@ def join_manual_calls(computation: Computation, module: Module) -> None:
             replaced[leave], call.shape = call, leave.shape
         call.opcode, call.shardings = "sdy.manual_computation", marks.pop("out_shardings", ())
         call.annotations = {"in_shardings": (), "manual_axes": ()} | marks
+        counts = (len(call.annotations["in_shardings"]), len(call.shardings))
+        arguments = len(call.callee("to_apply").parameters)
+        if counts != (arguments, len(call.shape.leaves)) or len(call.operands) != arguments:
+            raise _broken(module, call)
         set_frontend_attributes(call, {"inlineable": None})
     computation.instructions = [op for op in computation.instructions if op not in gone]
     computation.root = replaced.get(computation.root, computation.root)

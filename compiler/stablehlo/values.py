@@ -1,5 +1,6 @@
 """Types, constants and strings, from MLIR and back."""
 
+import math
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -7,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from ...common.errors import excerpt
-from ...common.limits import MAX_ARRAY_ELEMENTS
+from ...common.limits import MAX_ARRAY_ELEMENTS, MAX_DEVICES, MAX_RANK
 from ..ir import TOKEN, Instruction, Shape, tuple_shape
 from ..ir.literal import Array, literal_value, numpy_dtype
 from ..ir.shape import ELEMENT_BITS
@@ -34,6 +35,8 @@ def read_type(value_type: Type) -> Shape:
             raise ValueError(
                 f"has the dynamic shape {excerpt(value_type)}; lower it with concrete sizes"
             )
+        if value_type.rank > MAX_RANK:
+            raise ValueError(f"has the type {excerpt(value_type)}, with over {MAX_RANK} dimensions")
         if dtype := _DTYPES.get(str(value_type.element_type)):
             shape = Shape(dtype, tuple(value_type.shape))
             if shape.element_count > MAX_ARRAY_ELEMENTS:
@@ -105,6 +108,8 @@ def constant_text(constant: Instruction) -> str:
 def read_rows(attribute: Attribute) -> Array:
     """A matrix of ids or of padding."""
     dims = attribute.type.shape
+    if len(dims) != 2 or max(*dims, math.prod(dims)) > 2 * MAX_DEVICES:
+        raise ValueError(f"needs groups or pairs in a matrix, of at most {MAX_DEVICES:,} devices")
     elements = read_elements(attribute, "s64")
     if elements is None:
         raise ValueError("has elided groups, pairs or padding; print large attributes in full")

@@ -1,4 +1,6 @@
-"""Valid HLO that between them covers most opcodes, attributes and spellings."""
+"""Valid HLO programs that between them cover most opcodes, attributes and spellings."""
+
+# ruff: noqa: E501
 
 _ADD = """
 add {
@@ -144,6 +146,9 @@ COMPILED = r"""HloModule compiled, is_scheduled=true, entry_computation_layout={
 FileNames
 1 "model.py"
 
+FunctionNames
+1 "step"
+
 FileLocations
 1 {file_name_id=1 function_name_id=1 line=7 end_line=7 column=4 end_column=9}
 
@@ -171,7 +176,7 @@ ENTRY %main (x: bf16[16,16]) -> bf16[16,16] {
   %kernel = bf16[16,16]{1,0} custom-call(%moved, %view), custom_call_target="tpu_custom_call", output_to_operand_aliasing={{}: (0, {})}, backend_config={"custom_call_config":{"cost_estimate":{"flops":"1000","bytes_accessed":"64"}}}
   ROOT %f = bf16[16,16]{1,0} fusion(%kernel, %c), kind=kLoop, calls=%fused, metadata={op_name="jit(f)/exp" source_file="model.py" source_line=3}
 }
-"""  # noqa: E501
+"""
 
 GLOBAL = f"""HloModule global, num_partitions=4
 {_ADD}
@@ -209,7 +214,7 @@ ENTRY main {
   flat = f32[64] reshape(whole)
   ROOT result = f32[64] custom-call(flat), custom_call_target="xla.sdy.FuncResultSharding", frontend_attributes={xla.sdy.sharding="#sdy.sharding_per_value<[<@mesh, [{\"x\"}]>]>"}
 }
-"""  # noqa: E501
+"""
 
 SAMPLES = {
     "local": LOCAL,
