@@ -1,6 +1,6 @@
 """An unfused computation as the compiler sees it before fusing.
 
-Calls are inlined; tuples, copies and reshapes are looked through; repeated work is done once.
+Calls are inlined; tuples, copies and reshapes are looked through; cheap work is not repeated.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ _MAX_SHARED_CALLEE = 400
 # Roles. They are plain integers because every node is asked for its own several times.
 LOOP = 0  # can be computed inside the kernel of any user
 ROOT = 1  # can take loop ops into its kernel, but must store its result
-LIBRARY = 2  # reads and writes memory only
-EFFECT = 3  # likewise, and runs even if nothing uses it
+LIBRARY = 2  # reads and writes memory only, and runs as often as it is written
+EFFECT = 3  # likewise, and nothing is known of what it computes
 GIVEN = 4  # in memory at no cost
 
 VIEW_OPCODES = frozenset({"bitcast", "bitcast-convert", "copy", "domain", "reshape"})
@@ -151,7 +151,7 @@ class Dataflow:
         opcode = instruction.opcode
         role = _ROLES.get(opcode, EFFECT)
         operands = _flatten(values)
-        known = self._known if role != EFFECT else None
+        known = None if role in (LIBRARY, EFFECT) else self._known
         if known is not None:
             if opcode in _PLAIN_OPCODES:
                 key: Hashable = (opcode, instruction.shape.dtype, *operands)

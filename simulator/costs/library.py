@@ -7,16 +7,16 @@ from ...compiler.ir.attributes import backend_config, string
 from ...compiler.ir.shape import ELEMENT_BITS
 from .attention import cudnn_attention, splash_attention, transformer_engine_attention
 from .contractions import compute_type, convolution_product, product
-from .operations import top_k
+from .operations import normalisation, random_bits, top_k
 from .work import (
     ATTENTION,
     CONVOLUTION,
     CUSTOM_KERNEL,
+    ELEMENTWISE,
     FALLBACK,
     HOST_TRANSFER,
     MATMUL,
     NO_WORK,
-    REDUCE,
     SORT,
     Matmul,
     Work,
@@ -27,7 +27,14 @@ VIEW_TARGETS = frozenset(
     {"AssumeGatherIndicesInBound", "GatherScatterIndicesBitpacked", "ConcatBitcast"}
     | {"Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "LayoutConstraint"}
 )
-_FREE_TARGETS = VIEW_TARGETS | {"AllocateBuffer", "AsyncCollectiveStart", "AsyncCollectiveDone"}
+_FREE_TARGETS = VIEW_TARGETS | {
+    *("AllocateBuffer", "AsyncCollectiveStart", "AsyncCollectiveDone"),
+    *("CreateBuffer", "GetRngSeed", "NopReturnToken", "Pin", "Unpin"),
+}
+# By the start of the name. "te_" is NVIDIA's Transformer Engine.
+_NORMALISATIONS = ("__cudnn$norm", "te_layernorm", "te_norm", "te_rmsnorm", "te_scaled_")
+_ONE_PASS = ("te_act_lu", "te_dact_", "te_dbias_", "te_dequantize", "te_quantize", "X64")
+_TOP_K = ("__gpu$TopK", "ApproxTopK", "PartialReduce", "TopK")
 _RADIX_BITS = 8  # that one pass of CUB's sort settles
 
 
@@ -99,10 +106,6 @@ def _radix_sort(call: Instruction, target: str) -> Work:
     return Work(SORT, memory_bytes=2 * passes * size_bytes, launches=passes + 1)
 
 
-def _normalisation(call: Instruction, target: str) -> Work:
-    return Work(REDUCE, staged_elements=call.operands[0].shape.element_count)
-
-
 def _host_transfer(call: Instruction, target: str) -> Work:
     return Work(HOST_TRANSFER, host_bytes=call.shape.size_bytes)
 
@@ -113,11 +116,12 @@ _RULES: dict[str, Callable[[Instruction, str], Work]] = {
     "__cublas$lt$matmul": _gemm,
     "__cudnn$conv": _convolution,
     "__cudnn$fmha": cudnn_attention,
-    "__cudnn$norm": _normalisation,
     "__cub$DeviceRadixSort": _radix_sort,
     "xla.gpu.ext.cub_sort": _radix_sort,
-    "__gpu$TopK": lambda call, target: top_k(call),
-    "TopK": lambda call, target: top_k(call),
+    **dict.fromkeys(_NORMALISATIONS, lambda call, target: normalisation(call)),
+    **dict.fromkeys(_ONE_PASS, lambda call, target: Work(ELEMENTWISE)),
+    **dict.fromkeys(_TOP_K, lambda call, target: top_k(call)),
+    "cu_threefry2x32": lambda call, target: random_bits(call),
     "te_fused_attn_": transformer_engine_attention,
     "tpu_custom_call": _mosaic,
     "MoveToHost": _host_transfer,

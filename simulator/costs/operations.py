@@ -166,8 +166,19 @@ def _fft(op: Instruction) -> Work:
     return Work(OTHER, 8 * stages * count, vector_flops=5 * butterflies)
 
 
-def _random(op: Instruction) -> Work:
+def _linear_algebra(op: Instruction) -> Work:
+    """XLA's count. Blocked algorithms are far from any peak, so the price stays a fallback."""
+    matrix, result = op.operands[0].shape, op.shape
+    flops = matrix.dims[-1] * result.element_count / (3 if op.opcode == "cholesky" else 0.5)
+    return Work(OTHER, flops, vector_flops=flops, priced=False)
+
+
+def random_bits(op: Instruction) -> Work:
     return Work(ELEMENTWISE, vector_flops=_RANDOM_BITS_FLOPS * op.shape.size_bytes / 4)
+
+
+def normalisation(op: Instruction) -> Work:
+    return Work(REDUCE, staged_elements=op.operands[0].shape.element_count)
 
 
 def _log2(count: int) -> int:
@@ -176,7 +187,10 @@ def _log2(count: int) -> int:
 
 _RULES: dict[str, Callable[[Instruction], Work]] = {
     **dict.fromkeys(DOT_OPCODES, _dot),
-    **dict.fromkeys(("rng", "rng-bit-generator", "rng-get-and-update-state"), _random),
+    **dict.fromkeys(("rng", "rng-bit-generator", "rng-get-and-update-state"), random_bits),
+    **dict.fromkeys(("cholesky", "triangular-solve"), _linear_algebra),
+    **dict.fromkeys(("batch-norm-grad", "batch-norm-training"), normalisation),
+    "batch-norm-inference": lambda op: Work(ELEMENTWISE),
     "convolution": _convolution,
     "fft": _fft,
     "concatenate": lambda op: Work(DATA_MOVEMENT, staged_elements=op.shape.element_count),

@@ -66,7 +66,7 @@ def _count_uses(graph: Dataflow, kind: str) -> None:
     live = []
     for node in reversed(graph.nodes):
         if not node.uses:
-            if kind != "ideal" and node.role != EFFECT:
+            if kind != "ideal" and node.role not in (LIBRARY, EFFECT):
                 continue
             node.stored = True
         live.append(node)

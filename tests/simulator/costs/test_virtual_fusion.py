@@ -1,0 +1,94 @@
+"""Unfused programs move the bytes that their fused forms would."""
+
+import pytest
+from pytest import approx
+
+from hlosim.compiler.load import load_program
+from hlosim.simulator.costs import price_module
+from hlosim.topologies.device import Device
+from support.costs import DOT, MB, US, costs
+from support.shared import SHARED, needs_shared
+
+M = "f32[1000,1000]"  # 4 MB
+GIVEN = f"x = {M} parameter(0)\ny = {M} parameter(1)\n"
+
+
+def kernels_and_mb(entry, callees="", kind="gpu"):
+    """With launches of one second, the whole seconds count the kernels."""
+    keys = {"launch_time": "1 s", "matmul": {"latency": "1 s"}}
+    found = costs(GIVEN + entry, callees, kind=kind, **keys).values()
+    return round(sum(c.time_s for c in found)), approx(sum(c.bytes_accessed for c in found) / MB)
+
+
+def test_a_chain_of_loop_ops_is_one_kernel_and_keeps_its_flops():
+    chain = f"a = {M} add(x, y)\nb = {M} multiply(a, a)\nc = {M} negate(b)"
+    assert kernels_and_mb(chain) == (1, 12)
+    found = costs(GIVEN + chain)
+    assert [(found[n].flops, found[n].time_s) for n in "ab"] == [(1e6, 0)] * 2
+    assert found["c"].time_s == approx(12 * US)
+
+
+def test_calls_reshapes_and_broadcasts_cost_nothing():
+    callee = f"f {{\n v = {M} parameter(0)\n w = {M} negate(v)\n}}"
+    entry = f"""a = {M} call(x), to_apply=f
+        one = f32[] constant(1)
+        ones = {M} broadcast(one), dimensions={{}}
+        b = {M} add(a, ones)
+        c = f32[1000000] reshape(b)"""
+    assert kernels_and_mb(entry, callee) == (1, 8)
+
+
+def test_softmax_reads_its_input_twice():
+    entry = f"""e = {M} exponential(x)
+        zero = f32[] constant(0)
+        sums = f32[1000] reduce(e, zero), dimensions={{1}}, to_apply=sum
+        wide = {M} broadcast(sums), dimensions={{0}}
+        out = {M} divide(e, wide)"""
+    assert kernels_and_mb(entry) == (2, (4 + 0.004) + (4 + 0.004 + 4))
+
+
+def test_two_results_of_one_array_share_a_kernel():
+    entry = f"a = {M} negate(x)\nb = {M} abs(x)\nt = ({M}, {M}) tuple(a, b)"
+    assert kernels_and_mb(entry) == (1, 12)
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("gpu", (3, 8 + 12 + 8)), ("tpu", (1, 12))])
+def test_only_a_tpu_fuses_loop_ops_into_a_dot(kind, expected):
+    entry = f"a = {M} negate(x)\nd = {M} dot(a, y), {DOT}\nt = {M} tanh(d)"
+    assert kernels_and_mb(entry, kind=kind) == expected
+
+
+def test_a_dot_reads_a_transposed_matrix_as_it_lies():
+    entry = f"t = {M} transpose(x), dimensions={{1,0}}\nd = {M} dot(t, y), {DOT}"
+    assert kernels_and_mb(entry) == (1, 12)
+
+
+def test_a_collective_needs_its_operand_in_memory():
+    entry = f"""a = {M} negate(x)
+        r = {M} all-reduce(a), replica_groups={{}}, to_apply=sum
+        b = {M} negate(r)"""
+    assert kernels_and_mb(entry) == (2, 16)
+
+
+def test_repeated_and_unused_dots_run_but_such_loop_ops_do_not():
+    entry = f"d = {M} dot(x, y), {DOT}\ndead = {M} negate(y)\ne = {M} dot(x, y), {DOT}"
+    assert kernels_and_mb(entry) == (2, 24)
+
+
+def test_the_order_of_the_text_plays_no_part():
+    first, second = f"a = {M} negate(x)\n", f"d = {M} dot(x, y), {DOT}\n"
+    last = f"b = {M} multiply(a, d)"
+    assert kernels_and_mb(first + second + last) == (2, 24)
+    assert kernels_and_mb(second + first + last) == (2, 24)
+
+
+@needs_shared
+@pytest.mark.parametrize("workload", ["mlp_dp", "moe", "megatron_sp", "llama8b_fsdp_tp_256"])
+def test_the_price_is_within_15_percent_of_the_compiled_forms(workload):
+    """Each loop body once; XLA's GPU compiler is the oracle."""
+
+    def total_s(form):
+        module = load_program(next((SHARED / "corpus" / workload).glob(form + "*")))
+        return sum(c.time_s for c in price_module(module, Device.model_validate("h100")).values())
+
+    assert total_s("spmd.hlo") == approx(total_s("gpu-h100.hlo"), rel=0.15)
