@@ -120,10 +120,6 @@ def _open_behind(batches: Iterable[_Batch]) -> frozenset[_Batch]:
 
 
 def _combine(members: list[Instruction], builder: Builder) -> dict[Instruction, Instruction]:
-    """Members with the same operand share a result."""
-    shapes = {member.operands[0]: member.shape for member in members}
-    if len(shapes) == 1:
-        return dict.fromkeys(members[1:], members[0])
-    combined = remake(members[0], shapes, tuple_shape(shapes.values()), builder)
-    results = {operand: builder.element(combined, index) for index, operand in enumerate(shapes)}
-    return {member: results[member.operands[0]] for member in members}
+    operands = [member.operands[0] for member in members]
+    combined = remake(members[0], operands, tuple_shape(m.shape for m in members), builder)
+    return {member: builder.element(combined, index) for index, member in enumerate(members)}

@@ -1,9 +1,9 @@
 """The pass `collective-matmul`."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cache, reduce
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from ...common.units import format_bytes, format_time
 from ..analysis.reductions import reduction_opcode
@@ -35,14 +35,15 @@ class CollectiveMatmul:
     Over k devices there are k partial dots and k - 1 permutes, which `overlap` can then run side
     by side. A collective stays if its full array is smaller than `threshold` or its groups are
     larger than `max_group_size`. With `only_if_faster` it also stays unless an estimate on the
-    target favours the ring. `bidirectional` sends half of the blocks the other way round.
+    target favours the ring. With `directions=both`, half of the blocks go the other way round;
+    `auto` does that where a permute takes longer than a partial dot.
     """
 
     name: ClassVar[str] = "collective-matmul"
     threshold: Bytes = 0
     max_group_size: int = 64
     only_if_faster: bool = False
-    bidirectional: bool = False
+    directions: Literal["auto", "one", "both"] = "auto"
 
     def run(self, module: Module, context: Context) -> Module:
         builder = Builder(module)
@@ -55,13 +56,16 @@ class CollectiveMatmul:
             # A dot can be cut only once, so the largest collective next to it chooses first.
             for collective in sorted(collectives, key=lambda c: -_whole(c).size_bytes):
                 groups = device_groups(collective, module)
-                ring = Ring(groups, module, builder.at(collective), self.bidirectional)
+                ring = Ring(groups, module, builder.at(collective), self.directions == "both")
                 is_gather = collective.opcode == "all-gather"
                 find = _dots_after if is_gather else _dot_before
                 match = find(collective, groups.size, uses, taken)
                 if not match:
                     continue
-                if reason := self._why_it_stays(collective, match, ring, uses, timings):
+                reason = self._why_it_stays(collective, ring, uses)
+                if not reason and (self.directions == "auto" or self.only_if_faster):
+                    ring, reason = self._weigh(collective, match, ring, timings())
+                if reason:
                     context.skipped(collective.name, reason)
                     continue
                 rewrite = _gather_in_steps if is_gather else _scatter_in_steps
@@ -72,14 +76,7 @@ class CollectiveMatmul:
             computation.replace(replacements)
         return module
 
-    def _why_it_stays(
-        self,
-        collective: Instruction,
-        match: _Match,
-        ring: Ring,
-        uses: Uses,
-        timings: Callable[[], Timings],
-    ) -> str | None:
+    def _why_it_stays(self, collective: Instruction, ring: Ring, uses: Uses) -> str | None:
         count = ring.groups.size
         if reason := why_fixed(collective):
             return reason
@@ -97,25 +94,30 @@ class CollectiveMatmul:
             return "its groups differ in size, or are single devices"
         if not ring.is_expressible:
             return "a permute cannot follow its groups across both replicas and partitions"
-        return _why_slower(collective, match, ring, timings()) if self.only_if_faster else None
+        return None
+
+    def _weigh(
+        self, collective: Instruction, match: _Match, ring: Ring, timings: Timings
+    ) -> tuple[Ring, str | None]:
+        """The ring to use, and why none should be.
+
+        The estimate is generous: partial dots lose no efficiency, and hide permutes perfectly.
+        """
+        count = ring.groups.size
+        hop = ring.send(collective if collective.called else collective.operands[0], 1)
+        hop_s, dots_s = timings.transfer_s(hop), sum(timings.compute_s(c.dot) for c in match.cuts)
+        if self.directions == "auto":
+            ring = replace(ring, is_bidirectional=hop_s > dots_s / count)
+        hops = count // 2 if ring.is_bidirectional and not timings.stream(hop) else count - 1
+        ring_s = max(dots_s, hops * hop_s + dots_s / count)
+        whole_s = dots_s + timings.transfer_s(collective)
+        if ring_s < whole_s or not self.only_if_faster:
+            return ring, None
+        return ring, f"a ring takes at least {format_time(ring_s)}, against {format_time(whole_s)}"
 
 
 def _whole(collective: Instruction) -> Shape:
     return collective.shape if collective.opcode == "all-gather" else collective.operands[0].shape
-
-
-def _why_slower(collective: Instruction, match: _Match, ring: Ring, timings: Timings) -> str | None:
-    """Generous to the ring: partial dots lose no efficiency, and hide permutes perfectly."""
-    count = ring.groups.size
-    block = collective.operands[0] if collective.opcode == "all-gather" else collective
-    hop_s = timings.transfer_s(ring.send(block, 1))
-    hops = count // 2 if ring.is_bidirectional else count - 1
-    dots_s = sum(timings.compute_s(cut.dot) for cut in match.cuts)
-    ring_s = max(dots_s, hops * hop_s + dots_s / count)
-    whole_s = dots_s + timings.transfer_s(collective)
-    if ring_s < whole_s:
-        return None
-    return f"a ring takes at least {format_time(ring_s)}, against {format_time(whole_s)}"
 
 
 def _is_free_dot(op: Instruction, uses: Uses, taken: set[Instruction]) -> bool:

@@ -51,6 +51,11 @@ class Pipeline:
     steps: tuple[str | Trial, ...]
 
 
+_PIPELINED_SEND_RECV = (
+    "collective-permute-cycle-decomposer:loops_only=true",
+    "collective-permute-decomposer:combine=true",
+    "p2p-pipeliner",
+)
 PIPELINES = {
     "partition": Pipeline("From a global program to per-device code.", GLOBAL_PASSES),
     "simplify": Pipeline(
@@ -66,9 +71,7 @@ PIPELINES = {
     "pipeline-p2p": Pipeline(
         "Turn permutes in loops into send/recv that overlap across iterations.",
         (
-            "collective-permute-cycle-decomposer:loops_only=true",
-            "collective-permute-decomposer:combine=true",
-            "p2p-pipeliner",
+            *_PIPELINED_SEND_RECV,
             "async-collective-creator",
             "p2p-schedule-preparation",
             "latency-hiding-scheduler",
@@ -78,7 +81,16 @@ PIPELINES = {
         "Hide collectives behind compute.",
         (Trial(("collective-pipeliner",)), "async-collective-creator", "latency-hiding-scheduler"),
     ),
-    "all": Pipeline("Simplify, then overlap.", ("simplify", "overlap")),
+    "all": Pipeline(
+        "Simplify, keep each further rewrite that shortens the step, then overlap.",
+        (
+            "simplify",
+            Trial((*_PIPELINED_SEND_RECV, "p2p-schedule-preparation")),
+            Trial(("collective-matmul:only_if_faster=true:max_group_size=16",)),
+            Trial(("collective-combiner",)),
+            "overlap",
+        ),
+    ),
 }
 
 

@@ -18,8 +18,10 @@ from .matching import Uses, peers_of
 # Ops that are linear in the operands at these places while the other operands are held fixed.
 _LINEAR = {
     **dict.fromkeys(("add", "concatenate", "pad", "reduce", "subtract"), slice(None)),
-    **dict.fromkeys(("bitcast", "convert", "copy", "divide", "dynamic-slice"), slice(1)),
-    **dict.fromkeys(("negate", "reshape", "reverse", "slice", "transpose"), slice(1)),
+    **dict.fromkeys(("bitcast", "broadcast", "convert", "copy", "divide"), slice(1)),
+    **dict.fromkeys(
+        ("dynamic-slice", "negate", "reshape", "reverse", "slice", "transpose"), slice(1)
+    ),
     "dynamic-update-slice": slice(2),
     "multiply": slice(None),  # in either one
     "select": slice(1, None),
@@ -194,6 +196,8 @@ def _linear_operands(op: Instruction) -> list[Instruction]:
         is_linear = types <= {"bf16", "f16", "f32", "f64"}
     elif op.opcode == "reduce":
         is_linear = len(types) == 1 and reducer_opcodes(op.callee("to_apply")) == ("add",)
+    elif op.opcode == "broadcast":  # one that grows would leave more to all-reduce
+        is_linear = op.shape.element_count == op.operands[0].shape.element_count
     else:
         is_linear = op.opcode != "bitcast" or len(types) == 1
     return op.operands[_LINEAR[op.opcode]] if is_linear else []

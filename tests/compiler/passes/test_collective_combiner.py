@@ -68,11 +68,6 @@ def test_two_kinds_that_cross_make_no_cycle():
     assert batches(rewrite(text, PASS)[0]) == ["q", "w", "x p"]
 
 
-def test_a_repeated_operand_is_sent_once():
-    text = program(summed("a", "w"), summed("b", "x"), summed("c", "w"))
-    assert batches(rewrite(text, PASS)[0]) == ["w x"]
-
-
 def test_nothing_moves_across_a_side_effect():
     effect = 'e = f32[4] custom-call(y), custom_call_target="log", custom_call_has_side_effect=true'
     assert not changed(apply(program(summed("a", "w"), effect, summed("b", "x")), PASS)[1])

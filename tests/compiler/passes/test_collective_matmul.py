@@ -146,5 +146,5 @@ def test_random_programs(seed):
         if has_ring(writer, peers):
             expected |= {whole.name} if is_seen else {whole.name, results[-1].name}
         results += [product] * is_seen
-    options = f"{PASS}:bidirectional={seed >= 14}"
+    options = f"{PASS}:directions={'one' if seed < 14 else 'both'}"
     assert changed(rewrite(writer.text(results), options)[1]) == expected
