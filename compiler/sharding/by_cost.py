@@ -56,10 +56,11 @@ class CostChooser:
 def _alternatives(
     op: Instruction, rule: Rule, tilings: tuple[Tiling, ...]
 ) -> Iterator[Plan | None]:
-    """The plans in which each tensor in turn has its way."""
+    """The plans in which each tensor in turn has its way, and the one without sharding."""
     mesh = commonest_mesh(tilings)
     distinct = {tuple(one.items()): one for one in project(rule, tilings) if one}
     for order in permutations(list(distinct.values())[-_MAX_LEADERS:]):
         yield plan_for(rule, evenly(rule, first_come_axes(rule, order)), mesh)
+    yield plan_for(rule, [()] * len(rule.sizes), mesh)  # for small arrays, latency decides
     if op.opcode == "reverse":
         yield None  # the partitioner then sends each range straight to where it is needed

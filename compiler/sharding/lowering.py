@@ -1,5 +1,6 @@
 """Turns one operation on global arrays into what each device does with its shards."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -94,9 +95,9 @@ class Lowering:
 def _decide(op: Instruction, tilings: tuple[Tiling, ...]) -> _Decision:
     shapes, full = tensors_of(op), rule_of(op)
     count = len(shapes) - len(op.shape.leaves)
+    what = string(op, "custom_call_target") or op.opcode
     if full is None or not full.fits(op):
         whole = tuple(replicated(shape.rank) for shape in shapes)
-        what = string(op, "custom_call_target") or op.opcode
         message = f"{what} has no sharding rule, so every device runs it on whole arrays"
         return _Decision(Plan(whole[:count], whole[count:], ()), (), message * bool(op.operands))
     mesh = commonest_mesh(tilings)
@@ -106,19 +107,20 @@ def _decide(op: Instruction, tilings: tuple[Tiling, ...]) -> _Decision:
     chosen = evenly(rule, shardy_axes(rule, seen, counts))
     plan = _carry_partial_sums(op, plan_for(rule, chosen, mesh), seen)
     assumption = ""
-    if _device_count(chosen) < _device_count(shardy_axes(full, seen, counts)):
+    if _busy_count(rule, chosen) < _busy_count(full, shardy_axes(full, seen, counts)):
         assumption = (
-            f"this {op.opcode} cannot run as it is sharded, so its operands are resharded to "
+            f"this {what} cannot run as it is sharded, so its operands are resharded to "
             f"{', '.join(str(tiling) for tiling in plan.operands if tiling.dims)}"
         )
     elif full.is_custom:
-        assumption = "each device is taken to run it on its own shards, as its sharding rule allows"
+        assumption = f"each device is taken to run {what} on its own shards, as its rule allows"
     operands, results = (tuple(map(simplified, side)) for side in (plan.operands, plan.results))
     return _Decision(Plan(operands, results, plan.reduced), _summed_dims(rule, chosen), assumption)
 
 
-def _device_count(chosen: Sequence[Axes]) -> int:
-    return shard_count(axis for axes in chosen for axis in axes)
+def _busy_count(rule: Rule, chosen: Sequence[Axes]) -> int:
+    """How many ways the work is split. Shards that hold only padding do not count."""
+    return math.prod(map(min, rule.sizes, map(shard_count, chosen)))
 
 
 def _summed_dims(rule: Rule, chosen: Sequence[Axes]) -> tuple[tuple[int, ...], ...]:

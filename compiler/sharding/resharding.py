@@ -155,16 +155,21 @@ class _Reshard:
         for dim, axes in enumerate(step.axes):
             if not axes:
                 continue
-            if without(axes, unreduced):
-                self.local = emit.collective("all-gather", self.local, mesh, axes, dim)
-            else:
-                block = self.local.shape.dims[dim]
-                zeros = emit.build.full(
-                    self.local.shape.with_dim(dim, block * shard_count(axes)), 0
-                )
+            block, size = self.local.shape.dims[dim], self.sizes[dim]
+            length = block * shard_count(axes)
+            is_partial = not without(axes, unreduced)
+            # An all-reduce sends each entry twice, but none of the padding.
+            is_sparse = length > 2 * size and not step.result.dims[dim]
+            if is_partial or is_sparse:
+                zeros = emit.build.full(self.local.shape.with_dim(dim, length), 0)
                 self.local = emit.paste(zeros, self.local, {dim: emit.offset(mesh, axes, block)})
-                unreduced = without(unreduced, axes)
+            else:
+                self.local = emit.collective("all-gather", self.local, mesh, axes, dim)
             self._trim(step, dim)
+            if is_partial:
+                unreduced = without(unreduced, axes)
+            elif is_sparse:
+                self.local = emit.collective("all-reduce", self.local, mesh, axes, reducer="add")
         return unreduced
 
     def _all_to_all(self, step: Step) -> None:
