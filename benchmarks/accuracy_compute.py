@@ -184,12 +184,17 @@ def full_size_forms(pattern: str) -> Iterator[tuple[Path, dict]]:
 
 
 def unfused() -> Iterator[Row]:
+    """The step time after `all`, with the compute time in brackets."""
     yield "Workload", "Compiled for H100", "`spmd.hlo`", "`stablehlo.mlir`"
     for path, _ in full_size_forms(r"gpu-h100\.hlo"):
-        compiled_s = hlosim.simulate(path, "h100").step_time_s
+        compiled = hlosim.simulate(path, "h100")
+        step_s, compute_s = compiled.step_time_s, compiled.compute_s
         forms = (next(path.parent.glob(form + "*")) for form in ("spmd.hlo", "stablehlo.mlir"))
-        times_s = (hlosim.simulate(form, "h100", ["all"]).step_time_s for form in forms)
-        yield path.parent.name, ms(compiled_s), *(error(s, compiled_s) for s in times_s)
+        results = (hlosim.simulate(form, "h100", ["all"]) for form in forms)
+        cells = (
+            f"{error(r.step_time_s, step_s)} ({error(r.compute_s, compute_s)})" for r in results
+        )
+        yield path.parent.name, f"{ms(step_s)} ({ms(compute_s)})", *cells
 
 
 def memory() -> Iterator[Row]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..compiler.ir import Instruction
 from ..compiler.ir.groups import written_pairs
-from .costs.validation import unvalidated_compute
+from .costs.validation import foreign_kernels, unvalidated_compute
 from .engine.execution import Engine
 
 _DOUBTS: list[tuple[Callable[[Instruction], bool], str]] = [
@@ -53,6 +53,7 @@ def assumptions_of(engine: Engine) -> list[str]:
         for computation, count in engine.counts[0].items()
         for instruction in computation.instructions
     )
+    found += foreign_kernels(engine.plan.module, topology.device)
     found += unvalidated_compute(runs, topology.device)
     return found + _network_doubts(engine)
 

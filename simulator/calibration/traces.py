@@ -39,7 +39,7 @@ _Rows = dict[tuple[str, str], list[_Event]]  # of one device, by name and id
 
 
 def read_trace(path: Path) -> list[Execution]:
-    executions = []
+    executions: list[Execution] = []
     for file in _files(path):
         planes = _xspace(file) if ".pb" in file.suffixes else _trace_events(file)
         # Beside a device's rows, the host's show only how long it took to launch each op.

@@ -8,6 +8,7 @@ from pytest import approx
 
 from hlosim.compiler.load import load_program
 from hlosim.simulator.costs import price_module
+from hlosim.simulator.costs.validation import foreign_kernels
 from hlosim.simulator.memory import memory_profile
 from hlosim.topologies.device import Device
 from support.shared import SHARED, needs_shared, shared_files
@@ -75,3 +76,13 @@ def test_four_in_five_peaks_are_within_15_percent_of_xlas(xla_bytes):
 @needs_shared
 def test_every_op_of_the_pax_step_is_priced():
     assert figures(SHARED / "upstream/models/pax_gpt_4xa100_40gb.hlo.gz")[1] == []
+
+
+@needs_shared
+@pytest.mark.parametrize("form", ["cpu", "gpu-h100", "tpu-v5p", "spmd"])
+@pytest.mark.parametrize("chip", ["h100", "tpu-v5p"])
+def test_a_program_compiled_for_another_kind_of_chip_is_pointed_out(form, chip):
+    module = load_program(SHARED / "corpus" / "reshape_psum" / f"{form}.hlo")
+    found = foreign_kernels(module, Device.model_validate(chip))
+    is_foreign = form != "spmd" and chip not in form
+    assert [f"for a {form[:3].upper()}," in line for line in found] == [True] * is_foreign

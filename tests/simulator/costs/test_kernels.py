@@ -73,13 +73,15 @@ def test_a_scatter_of_rows_costs_more_than_one_of_a_block(indices, updates, numb
 
 def test_a_convolution_counts_only_taps_that_meet_input():
     # Along each axis, 8 positions x 3 taps, less one tap at either edge.
-    op = "f32[2,8,8,32] convolution(p0, p1), window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f"
+    op = "f32[2,8,8,32] convolution(p0, p1), dim_labels=b01f_01io->b01f"
+    op += ", window={size=3x3 pad=1_1x1_1}"
     found = cost(op, "f32[2,8,8,16]", "f32[3,3,16,32]")
     assert (found.flops, found.op_class) == (approx(2 * 2 * 22 * 22 * 16 * 32), "convolution")
 
 
 def test_a_tpus_batched_matmul_is_spelled_as_a_convolution():
-    op = "f32[4,10,30] convolution(p0, p1), window={size=4 stride=3 lhs_dilate=4}, dim_labels=0bf_0io->0bf"
+    op = "f32[4,10,30] convolution(p0, p1), dim_labels=0bf_0io->0bf"
+    op += ", window={size=4 stride=3 lhs_dilate=4}"
     found = cost(op, "f32[4,10,20]", "f32[4,20,30]")
     assert (found.flops, found.op_class) == (2 * 4 * 10 * 20 * 30, "matmul")
 
