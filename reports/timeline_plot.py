@@ -16,12 +16,13 @@ from ..common.units import format_time
 from .colours import FAINT, INK, colour_of, in_legend_order, ink_on
 from .events import WAIT, Event
 from .plots import new_figure, png_bytes, style_time_axes
-from .tables import breakdown_text
+from .tables import alike_collectives, breakdown_text
 from .text import label, time_unit
 from .timeline import Stream, Timeline, notes_of, stacked
 
 _WIDTH_IN = 12.0
 _COLUMNS = 1450  # of the image of one row
+_STRIPS = 4  # in a row, for events at the same time; more than these mix
 _CHARACTERS = 205  # of a label, across the whole axis
 _DENSE_EVENTS = 300  # in one stream; more get a close-up
 _CLOSE_UP_EVENTS = 60
@@ -85,7 +86,7 @@ def _close_ups(timelines: Mapping[str, Timeline]) -> list[_Panel]:
         return []
     subject, middle_s = "", first.step_time_s / 2
     width_s = first.step_time_s * _CLOSE_UP_EVENTS / most
-    for exposed in first.outcome.explanation.exposed_collectives[:1]:
+    for exposed, *_ in alike_collectives(first.outcome)[:1]:
         lanes = (lane for stream in first.streams for lane in stream.lanes)
         if events := [e for lane in lanes for e in lane if e.name == exposed.name]:
             event = sorted(events, key=lambda e: e.start_s)[len(events) // 2]
@@ -111,15 +112,21 @@ def _draw(axes: Axes, panel: _Panel) -> set[str]:
     left, right = start_s / scale, end_s / scale
     like = None
     for top, stream in panel.rows:
-        events = [
-            e for lane in stream.lanes for e in lane if e.end_s > start_s and e.start_s < end_s
+        lanes = [
+            [e for e in lane if e.end_s > start_s and e.start_s < end_s] for lane in stream.lanes
         ]
-        image, op_classes = _image(events, start_s, end_s)
-        seen.update(op_classes)
+        lanes = [lane for lane in lanes if lane]
+        strips = min(len(lanes) or 1, _STRIPS)
+        image = np.empty((strips, _COLUMNS, 3))
+        for strip in range(strips):
+            events = [event for lane in lanes[strip::strips] for event in lane]
+            image[strip], op_classes = _pixels(events, start_s, end_s)
+            seen.update(op_classes)
         extent = left, right, top + 0.9, top
+        image = image.repeat(8, axis=0)  # keeps the strips' edges sharp
         axes.imshow(image, extent=extent, aspect="auto", interpolation="antialiased", zorder=2)
-        if len(stream.lanes) == 1:
-            _name_events(axes, events, panel.window_s, top, scale)
+        if len(lanes) == 1:
+            _name_events(axes, lanes[0], panel.window_s, top, scale)
         if stream.like is not like and (like := stream.like):
             axes.text(left, top - 0.1, f" {like.title}", fontsize=8, color=INK, va="bottom")
     step_s = panel.timeline.step_time_s
@@ -132,7 +139,7 @@ def _draw(axes: Axes, panel: _Panel) -> set[str]:
     return seen
 
 
-def _image(events: list[Event], start_s: float, end_s: float) -> tuple[NDArray[Any], list[str]]:
+def _pixels(events: list[Event], start_s: float, end_s: float) -> tuple[NDArray[Any], list[str]]:
     """Each pixel mixes the colours of op classes by their shares of its time.
 
     Rectangles thinner than a pixel would show whichever was drawn last.
@@ -150,18 +157,21 @@ def _image(events: list[Event], start_s: float, end_s: float) -> tuple[NDArray[A
             row -= sign * np.bincount(columns, edges - columns, _COLUMNS + 1)[:-1]
     palette = np.array([to_rgb(colour_of(name)) for name in op_classes]).reshape(-1, 3)
     mixed = 1 - (shares / np.maximum(shares.sum(axis=0), 1)).T @ (1 - palette)
-    image = np.clip(mixed, 0, 1)[None]
-    return image, [name for name, row in zip(op_classes, shares, strict=True) if row.max() > 0.05]
+    seen = [name for name, row in zip(op_classes, shares, strict=True) if row.max() > 0.05]
+    return np.clip(mixed, 0, 1), seen
 
 
 def _name_events(
     axes: Axes, events: list[Event], window_s: tuple[float, float], top: float, scale: float
 ) -> None:
+    """And sets apart those that are wide enough for a name."""
+    edges: list[float] = []
     for event in events:
         start_s, end_s = max(event.start_s, window_s[0]), min(event.end_s, window_s[1])
         room = _CHARACTERS * (end_s - start_s) / (window_s[1] - window_s[0]) - 1
-        if room < 3:
+        if room < 2:
             continue
+        edges += start_s / scale, end_s / scale
         names = [event.name, event.op_class]
         if event.kind == WAIT:
             time = format_time(event.end_s - event.start_s)
@@ -178,3 +188,4 @@ def _name_events(
                 clip_on=True,
                 in_layout=False,
             )
+    axes.vlines(edges, top, top + 0.9, "white", linewidth=0.5, zorder=3)

@@ -1,0 +1,50 @@
+"""Draws the pictures in docs/images from shipped scenarios. Needs Chromium: `make browser`."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+import hlosim
+
+IMAGES = Path(__file__).parents[1] / "docs" / "images"
+RUN, COMPARED = "llama-fsdp", "tensor-parallel-large"
+
+
+def stack(paths: list[Path], target: Path) -> None:
+    images = [Image.open(path) for path in paths]
+    whole = Image.new("RGB", (images[0].width, sum(image.height for image in images)))
+    top = 0
+    for image in images:
+        whole.paste(image, (0, top))
+        top += image.height
+    whole.save(target, optimize=True)
+
+
+def screenshot(report: Path, target: Path) -> None:
+    """The page down to the end of its exposed collectives."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1376, "height": 900}, offline=True)
+        page.goto(report.as_uri())
+        page.wait_for_selector("body[data-ready]", timeout=120_000)
+        last = page.locator("section", has_text="Exposed collectives").bounding_box()
+        clip = {"x": 0, "y": 0, "width": 1376, "height": last["y"] + last["height"] + 16}
+        page.screenshot(path=target, full_page=True, clip=clip)
+
+
+def main() -> None:
+    IMAGES.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        hlosim.simulate(RUN).save(folder)
+        stack([folder / "timeline.png"], IMAGES / "timeline.png")
+        screenshot(folder / "report.html", IMAGES / "report.png")
+        hlosim.compare(COMPARED).save(folder)
+        stack([folder / "waterfall.png", folder / "timeline.png"], IMAGES / "compare.png")
+
+
+if __name__ == "__main__":
+    main()

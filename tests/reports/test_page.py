@@ -1,0 +1,132 @@
+"""report.html in a real browser, and users' text in every output."""
+
+import csv
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import hlosim
+from support.ideal import GB, Program, tier, topology
+from support.reported import reduce_then_dots, with_sources
+
+NAME = "<img src=x onerror=alert(1)> $\\frac{$ \u6a21\u578b \x1b[31m"
+OP_NAME = "=1+1</script><b>bold</b>{{ 7 * 7 }}%{x}"
+FILE = "@<i>model.py"
+NETWORK = topology(tier("switch", 4, name="<u>fabric</u>"))
+
+
+@pytest.fixture(scope="module")
+def marked_up(tmp_path_factory):
+    """A dot of 20 ms, then all-reduces of 150, 3 and 30 ms."""
+    program, folder = Program(4), tmp_path_factory.mktemp("marked")
+    program.dot()
+    for size_bytes in (GB, GB // 50, GB // 5):
+        program.collective("all-reduce", size_bytes)
+    result = hlosim.simulate(with_sources(program.text, FILE, OP_NAME), NETWORK, name=NAME)
+    result.save(folder)
+    return result, folder
+
+
+def test_a_formula_stays_text_in_the_csv_and_as_it_is_in_the_frame(marked_up):
+    result, folder = marked_up
+    with (folder / "events.csv").open(newline="") as file:
+        row = next(csv.DictReader(file))
+    assert (row["op_name"], row["source"]) == (f"'{OP_NAME}", f"'{FILE}:3")
+    assert result.events["op_name"][0] == OP_NAME
+
+
+def test_names_drive_neither_a_terminal_nor_a_notebook(marked_up):
+    result, _ = marked_up
+    assert "\x1b" not in str(result) and "\\x1b[31m" in str(result)
+    html = result._repr_html_()
+    assert "&lt;img src=x" in html
+    assert not any(tag in html for tag in ("<img src=x", "<b>bold", "<u>", "<i>model"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    if not chromium and not os.environ.get("HLOSIM_NEEDS_BROWSER"):
+        pytest.skip("needs Chromium; run: make browser")
+    assert chromium, "run: make browser"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def open_report(browser):
+    """Fails the test on any console error, dialog, or request beyond the file itself."""
+    page, problems, requests = browser.new_page(offline=True), [], []
+    page.set_default_timeout(120_000)
+    expect.set_options(timeout=60_000)
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: requests.append(request.url))
+
+    def load(folder):
+        page.goto((folder / "report.html").as_uri())
+        page.wait_for_selector("body[data-ready]")
+        return page
+
+    yield load
+    assert problems == [] and requests == [page.url]
+    page.close()
+
+
+def point_at(page, time_ms, row):
+    """Where the timeline draws that time in that row."""
+    left, right = page.evaluate("timeline.layout.xaxis.range")
+    area = page.locator("#timeline .nsewdrag").bounding_box()
+    tick = page.locator("#timeline .ytick", has_text=row).last.bounding_box()
+    x = area["x"] + area["width"] * (time_ms - left) / (right - left)
+    return x, tick["y"] + tick["height"] / 2
+
+
+def wait_for_range(page, plot, left_ms, right_ms):
+    is_near = f"(x, n) => Math.abs(x - {[left_ms, right_ms]}[n]) < 1"
+    page.wait_for_function(f"() => {plot}.layout.xaxis.range.every({is_near})")
+
+
+def test_hover_zoom_and_sorting_work_and_markup_stays_text(marked_up, open_report):
+    page = open_report(marked_up[1])
+    expect(page.locator("h1")).to_contain_text("<img src=x onerror=alert(1)>")
+    expect(page.locator("td", has_text="bold").first).to_have_text(OP_NAME)
+    assert page.locator("img, u, td b, td i").count() == 0
+
+    hover = page.locator("#timeline .hovertext")
+    page.mouse.move(*point_at(page, 100, "collective"), steps=2)
+    for text in ("150 ms, from 20 ms", "all-reduce, 1 GB", FILE, OP_NAME):
+        expect(hover).to_contain_text(text)
+
+    page.mouse.move(*point_at(page, 160, "collective"))
+    page.mouse.down()
+    page.mouse.move(*point_at(page, 180, "collective"), steps=3)
+    page.mouse.up()
+    for plot in ("timeline", "memory"):
+        wait_for_range(page, plot, 160, 180)
+    page.mouse.move(*point_at(page, 171.5, "collective"), steps=2)
+    expect(hover).to_contain_text("3 ms, from 170 ms")
+    page.mouse.dblclick(*point_at(page, 165, "collective"))
+    for plot in ("timeline", "memory"):
+        wait_for_range(page, plot, 0, 203)
+
+    table = page.locator("section", has_text="Exposed collectives")
+    sizes = table.locator("td:nth-child(4)")
+    for order in (["1 GB", "200 MB", "20 MB"], ["20 MB", "200 MB", "1 GB"]):
+        table.locator("th", has_text="Size").click()
+        expect(sizes).to_have_text(order)
+
+
+def test_a_comparison_shows_both_timelines_the_gains_and_what_moved(tmp_path, open_report):
+    hlosim.compare(reduce_then_dots().text, topology=NETWORK, passes="overlap").save(tmp_path)
+    page = open_report(tmp_path)
+    expect(page.locator("#waterfall")).to_contain_text("latency-hiding-scheduler")
+    expect(page.locator("#waterfall")).to_contain_text("-100 ms")
+    expect(page.locator("#timeline .ytick", has_text="compute")).to_have_count(2)
+    expect(page.locator("section", has_text="Ops that moved")).to_contain_text("matmul")
+    page.locator("#timeline").scroll_into_view_if_needed()
+    page.mouse.move(*point_at(page, 50, "compute"), steps=2)
+    expect(page.locator("#timeline .hovertext")).to_contain_text("100 ms, from 0")
