@@ -8,6 +8,7 @@ from ..common.units import format_bytes
 from ..common.yaml_files import yaml_text
 from .sweep_summary import figures_table, remarks
 from .sweep_table import Row, Sweep, row_data
+from .text import counted
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def tuning_summary(tuned: Tuned) -> str:
         lines += ["", "In XLA"]
         width = max(len(advice.subject) for advice in tuned.advice)
         for advice in tuned.advice:
-            for number, text in enumerate(filter(None, [*advice.flags, advice.remark])):
+            for number, text in enumerate([*advice.flags, *advice.remark.splitlines()]):
                 lines.append(f"  {'' if number else advice.subject:{width}}  {text}")
     if tuned.flags:
         lines += ["", f'{tuned.flags_variable}="{" ".join(tuned.flags)}"']
@@ -87,8 +88,7 @@ def tuning_summary(tuned: Tuned) -> str:
 def _headline(tuned: Tuned) -> str:
     sweep = tuned.sweep
     tried = len(sweep.rows) - len(tuned.baselines)
-    parts = [f"tried {'all' if tried == tuned.space_size else f'{tried:,} of'}"]
-    parts[0] += f" {tuned.space_size:,} points"
+    parts = [f"tried {tried:,} of {counted(tuned.space_size, 'point')}"]
     if failed := len(sweep.rows) - len(sweep.finished):
         parts.append(f"{failed:,} failed")
     if tuned.memory_limit_bytes is not None:

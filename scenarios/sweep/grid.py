@@ -40,7 +40,6 @@ class Grid:
         except InputError as error:
             raise InputError(f"{self.place}{error}") from None
         self.sizes = [len(axis.values) for axis in self.axes]
-        self.start = (0,) * len(self.axes)
 
     def choices(self) -> Iterator[Choice]:
         """The last key changes fastest."""

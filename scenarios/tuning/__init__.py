@@ -20,6 +20,7 @@ from .winner import passes_of, settings_of, working_passes, write_scenario
 from .xla_flags import advice_for
 
 _LEAST_BUDGET = 3  # the baselines
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,24 @@ class _Attempts:
         excess_bytes = max(figures.peak_memory_bytes - (self._limit_bytes or math.inf), 0)
         return not figures.fits_memory, excess_bytes, figures.step_time_s, figures.peak_memory_bytes
 
+    def best(self, baselines: int) -> _Attempt:
+        """No setting is worth a gain as small as rounding, unless a baseline has that gain."""
+        best = min(self.made, key=self.rank)
+        to_match = min(map(self.rank, self.made[:baselines]))[:3]
+        equals = [
+            attempt
+            for attempt in self.made
+            if self.rank(attempt)[:2] == self.rank(best)[:2]
+            and self.rank(attempt)[:3] <= to_match
+            and attempt.figures.step_time_s <= best.figures.step_time_s * (1 + _ROUNDING)
+        ]
+        return min(equals, key=lambda attempt: len(attempt.figures.changed_by))
+
 
 def run_tuning(
     target: object,
     given: Mapping[str, Any],
-    memory_limit: object,
+    memory_limit: str | None,
     budget: int,
     resources: Resources,
 ) -> Tuned:
@@ -68,13 +82,13 @@ def run_tuning(
             f"budget cannot be {excerpt(budget)}; give {_LEAST_BUDGET} to {MAX_SWEEP_POINTS:,}"
         )
     scenario = open_scenario(target, given)
-    space = Grid(scenario) if given.get("sweep") else PassSpace(scenario, limit_bytes)
+    space = Grid(scenario) if given.get("sweep") else PassSpace(scenario, memory_limit)
     baselines = {"none": [], "all": ["all"]}
     if list(scenario.settings.passes) not in baselines.values():
         baselines[AS_GIVEN] = scenario.settings.passes
     with Evaluator(resources) as evaluator:
         name, attempts = evaluator.name(scenario), _Attempts(evaluator, limit_bytes)
-        attempts.make(
+        plain, full, *_ = attempts.make(
             [{"passes": label} for label in baselines],
             [scenario.with_settings({"passes": passes}) for passes in baselines.values()],
         )
@@ -83,12 +97,14 @@ def run_tuning(
             made = attempts.make([*map(space.labels, choices)], [*map(space.scenario, choices)])
             return list(map(attempts.rank, made))
 
-        search(space.sizes, space.start, rank, budget - len(baselines))
+        start = (0,) * len(space.sizes)
+        if isinstance(space, PassSpace):  # go on from the passes that `all` kept
+            start = space.nearest({*full.figures.changed_by} - {*plain.figures.changed_by})
+        search(space.sizes, start, rank, budget - len(baselines))
     tried = attempts.made[len(baselines) :]
     if tried and all(isinstance(attempt.scenario, InputError) for attempt in tried):
         raise InputError(tried[0].figures.error)
-    # Of equals, the one that asks for the least; a baseline comes first.
-    best = min(attempts.made, key=lambda a: (attempts.rank(a), len(a.figures.changed_by)))
+    best = attempts.best(len(baselines))
     if isinstance(best.scenario, InputError) or best.figures.error:
         raise best.figures.exception()
     changed_by = best.figures.changed_by

@@ -53,7 +53,7 @@ def _on_gpu(name: str, options: Mapping[str, Any]) -> _Found:
             kinds += ["all_reduce", "reduce_scatter"] * (options["direction"] != "backward")
             remark = no_threshold
             if options["cross_barriers"]:
-                remark = "no flag lets it cross the barriers of jax.checkpoint; see prevent_cse"
+                remark = "no flag crosses barriers; try jax.checkpoint(prevent_cse=False)"
             return [f"--xla_gpu_enable_pipelined_{kind}=true" for kind in kinds], remark
         case "collective-permute-cycle-decomposer" | "collective-permute-decomposer":
             flag = f"--xla_gpu_collective_permute_decomposer_threshold={options['threshold']}"
@@ -67,7 +67,7 @@ def _on_gpu(name: str, options: Mapping[str, Any]) -> _Found:
         case "latency-hiding-scheduler":
             remark = "XLA finds its own order; hlosim run --pgle gives it our times"
             if options["memory_limit"] is not None:
-                remark += "; lower --xla_gpu_memory_limit_slop_factor until it fits"
+                remark += "\nif it needs too much memory, lower --xla_gpu_memory_limit_slop_factor"
             return ["--xla_gpu_enable_latency_hiding_scheduler=true"], remark
     return [], _BY_DEFAULT if name in _GPU_DEFAULTS else "no flag exists"
 

@@ -95,6 +95,22 @@ def test_it_finds_the_placement_that_keeps_heavy_traffic_in_a_node():
     assert tuned.to_dict()["advice"][-1]["subject"] == "placement"
 
 
+def test_every_form_of_every_pass_in_the_space_runs():
+    program = Program(4)
+
+    def body():
+        for size_bytes in (GB, 4096):
+            program.collective("all-reduce", size_bytes)
+            program.collective("collective-permute", size_bytes, [(0, 1), (1, 2), (2, 3), (3, 0)])
+
+    program.loop(3, body)
+    points = hlosim.tune(program.text, topology=RING, memory_limit="1 TB").to_dict()["points"]
+    assert not any(point["error"] for point in points)
+    tried = " ".join(point["passes"] for point in points)
+    for form in ("whole-chain", "recv-peeled", "threshold=512MiB", "size_limit", "direction="):
+        assert form in tried
+
+
 def test_the_mesh_that_groups_imply():
     program = Program(24)
     program.collective("all-reduce", 64, [range(n, n + 2) for n in range(0, 24, 2)])
