@@ -29,7 +29,7 @@ def verify(module: Module) -> None:
             except Invalid as error:
                 raise _refusal(module, instruction, str(error)) from None
             except (ValueError, LookupError, ArithmeticError) as error:
-                detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:100]
+                detail = "it lacks " * isinstance(error, KeyError) + str(error)[:100]
                 cause = f"is a malformed {instruction.opcode} ({detail})"
                 raise _refusal(
                     module, instruction, f"{cause}; check its operands and attributes"

@@ -248,7 +248,7 @@ def _start(printer: Printer, start: Instruction) -> list[Value]:
     if work.opcode not in _IN_FUTURES or start.opcode == "async-start":
         return _stand_in(printer, start, "starts work that a future cannot hold")
     if work.shape.is_tuple:
-        return _stand_in(printer, start, "is a future with several results")
+        return _stand_in(printer, start, "is a future that has several results")
     for user in printer.users(start):
         if not is_done(user.opcode) and not (is_returned and user is printer.computation.root):
             raise Inexpressible("is a future that crosses a loop iteration or a call")

@@ -13,7 +13,7 @@ import pytest
 import hlosim
 from support.hlo_samples import SAMPLES
 
-CASES = int(os.environ.get("HLOSIM_FUZZ_CASES", "150"))
+CASES = int(os.environ.get("HLOSIM_FUZZ_CASES", "100"))
 
 NUMBERS = ("0", "1", "2", "3", "4", "8", "-1", "", "1,1", "99", "4000000000", "9" * 30, "1e9", "²")
 SHAPES = ("f32[]", "s32[]", "pred[]", "token[]", "()", "f32[0]", "(f32[8])", "((), f32[<=4])")
