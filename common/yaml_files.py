@@ -139,4 +139,6 @@ def _check_keys(node: yaml.Node, path: str, seen: set[int]) -> None:
 
 
 def yaml_text(data: object) -> str:
-    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    return yaml.safe_dump(
+        data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=200
+    )
