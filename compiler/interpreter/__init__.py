@@ -6,9 +6,11 @@ axis, which is optional on a single device.
 """
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
+from ..analysis.declared_replication import parameter_classes
 from ..ir import Instruction, Module, Shape
 from ..ir.literal import Array, numpy_dtype
 from .checks import check_program
@@ -43,10 +45,19 @@ def _run(machine: Machine, inputs: Sequence[Array]) -> list[Value]:
 
 
 def random_inputs(module: Module, seed: int = 0) -> list[Array]:
-    """Floats around 0 with a deviation of 0.5, and integers from 0 to 7."""
+    """Floats around 0 with a deviation of 0.5, and integers from 0 to 7.
+
+    Devices get equal values where the program declares a parameter replicated.
+    """
     check_program(module)
     generator = np.random.default_rng(seed)
-    return [_random(shape, generator) for shape in input_shapes(module)]
+    arrays = [_random(shape, generator) for shape in input_shapes(module)]
+    if not has_device_axis(module, arrays):
+        return arrays
+    shapes = (leaf for parameter in module.entry.parameters for leaf in parameter.shape.leaves)
+    declared = zip(shapes, chain.from_iterable(parameter_classes(module)), strict=True)
+    holders = (c.first[c.labels] for shape, c in declared if shape.dtype != "token")
+    return [array[holder] for array, holder in zip(arrays, holders, strict=True)]
 
 
 def _random(shape: Shape, generator: np.random.Generator) -> Array:

@@ -37,13 +37,28 @@ def wrap_edges(pairs: Ids) -> NDArray[np.bool_]:
     return marks
 
 
+def odd_edges(pairs: Ids) -> NDArray[np.bool_]:
+    """Marks every second pair along each line, and along each ring from its wrap edge on."""
+    lines = pairs[~wrap_edges(pairs)]
+    count = int(pairs.max(initial=0)) + 1
+    previous, hops = np.arange(count), np.zeros(count, np.int64)
+    previous[lines[:, 1]], hops[lines[:, 1]] = lines[:, 0], 1
+    for _ in range(count.bit_length()):
+        hops, previous = hops + hops[previous], previous[previous]
+    return np.asarray(hops[pairs[:, 0]] % 2 == 1)
+
+
 def has_ring(pairs: Ids) -> bool:
     return bool(wrap_edges(pairs).any())
 
 
-def complete_a_ring(first: Ids, second: Ids) -> bool:
+def are_halves(first: Ids, second: Ids) -> bool:
+    """Whether they make a ring together, or are the odd and even pairs of some lines."""
     both = np.concatenate([first, second])
-    return all(np.bincount(ends).max() == 1 for ends in both.T) and has_ring(both)
+    if any(np.bincount(ends).max() > 1 for ends in both.T):
+        return False
+    odd, is_first = odd_edges(both), np.arange(len(both)) < len(first)
+    return has_ring(both) or np.array_equal(odd == odd[0], is_first)
 
 
 def device_labels(instruction: Instruction, module: Module) -> Ids:

@@ -17,7 +17,7 @@ from ..loops.editing import Expansion, Sizes, inline_calls, splice
 from ..p2p.chains import Chain
 from ..p2p.communication import Balance, Search, is_p2p
 from ..p2p.edges import ancestors, follow, sequence
-from ..p2p.pairs import complete_a_ring, conflict, device_labels, has_ring, pairs_of
+from ..p2p.pairs import are_halves, conflict, device_labels, has_ring, pairs_of
 from ..p2p.permutes import is_permute, why_not_decomposed
 from ..p2p.spans import whole_span
 from .base import Bytes, Context
@@ -25,7 +25,12 @@ from .base import Bytes, Context
 
 @dataclass(frozen=True)
 class CollectivePermuteDecomposer:
-    """Turn the collective-permutes of loop bodies into send and recv, unless they form rings."""
+    """Turn the collective-permutes of loop bodies into send and recv, unless they form rings.
+
+    In each loop one permute, or the two halves of one that was cut, is marked for `p2p-pipeliner`.
+    A permute smaller than `threshold` is left alone. With `combine`, permutes of the loop's state
+    that have the same pairs as the marked one travel in its message, and are pipelined with it.
+    """
 
     name: ClassVar[str] = "collective-permute-decomposer"
     threshold: Bytes = 0
@@ -202,7 +207,7 @@ def _can_share_message(first: Instruction, second: Instruction) -> bool:
 
 
 def _choose_pipelined(body: Computation, permutes: list[Instruction]) -> list[Instruction]:
-    """One permute, or a ring's wrap edge and then its line.
+    """One permute, or two halves with the smaller first: a ring's wrap edge, then its line.
 
     It is the first that sends a value of the last trip, or else the last that feeds the next.
     """
@@ -213,6 +218,6 @@ def _choose_pipelined(body: Computation, permutes: list[Instruction]) -> list[In
     chosen = choices[0]
     independent = [other for other in permutes if _are_alike(chosen, other)]
     for other in sorted(independent, key=lambda other: other.operands != chosen.operands):
-        if complete_a_ring(pairs_of(chosen), pairs_of(other)):
+        if are_halves(pairs_of(chosen), pairs_of(other)):
             return sorted([chosen, other], key=lambda p: (len(pairs_of(p)), permutes.index(p)))
     return [chosen]

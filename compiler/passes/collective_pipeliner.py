@@ -31,7 +31,13 @@ _LIGHT = ELEMENTWISE.union(_MOVEMENT.split())
 
 @dataclass(frozen=True)
 class CollectivePipeliner:
-    """Move collectives of counted loops to the trip before (backward) or after (forward)."""
+    """Move collectives of counted loops to the trip before (backward) or after (forward).
+
+    Backward takes collectives whose operands are known a trip early, such as FSDP's weight
+    gathers; forward takes those whose results are only stored, such as gradient reductions.
+    `direction` chooses among them. A collective smaller than `threshold` is left alone. With
+    `cross_barriers`, a gather may pass the `opt-barrier` of `jax.checkpoint`, which XLA never does.
+    """
 
     name: ClassVar[str] = "collective-pipeliner"
     direction: Literal["both", "forward", "backward"] = "both"

@@ -22,7 +22,12 @@ from .base import Context
 
 @dataclass(frozen=True)
 class P2pPipeliner:
-    """Peel send/recv off counted loops, so that a transfer overlaps the trip before it."""
+    """Peel send/recv off counted loops, so that a transfer overlaps the trip before it.
+
+    It takes the chains that `_xla_send_recv_pipeline` marks, one per stream. `scheme` says what
+    runs a trip early: `recv-peeled` the recv and its done, `rotated` the recv and the send, which
+    cross the loop's edge in flight, and `whole-chain` all four.
+    """
 
     name: ClassVar[str] = "p2p-pipeliner"
     scheme: Scheme = "rotated"

@@ -16,7 +16,11 @@ from .base import Context
 
 @dataclass(frozen=True)
 class P2pSchedulePreparation:
-    """Add control edges that keep other communication out of each send/recv chain."""
+    """Add control edges that keep other communication out of each send/recv chain.
+
+    It orders plain chains, chains pipelined in any of the three schemes, and two-stream cycles.
+    If the data flow contradicts that order, it refuses the program and names the path.
+    """
 
     name: ClassVar[str] = "p2p-schedule-preparation"
 

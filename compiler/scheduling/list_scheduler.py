@@ -16,6 +16,7 @@ from .streams import Queue, SharedLinks
 from .transfers import MARGIN, Transfer, plan_transfers
 
 _FILLERS_TRIED = 16
+_TRANSFERS_FORESEEN = 8
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Tactics:
     feeder_share: float
     # Work off the critical path may fill a wait if it takes at most this many times as long.
     filler_ratio: float
+    # Whether a stream stays idle rather than hold up a more urgent transfer that is not ready yet.
+    yields: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class _Stream:
     line: Queue
     prefetches: _Heap = field(default_factory=list)
     others: _Heap = field(default_factory=list)
+    upcoming: list[Transfer] = field(default_factory=list)  # the most urgent last
     open_dones: dict[Node, None] = field(default_factory=dict)  # oldest first
 
 
@@ -109,7 +113,9 @@ class _Run:
         self._in_flight: list[tuple[float, int]] = []  # a heap of dones' safe times and places
         self._waiting: dict[Node, list[Transfer]] = defaultdict(list)
         self._missing_inputs: dict[Transfer, int] = {}
-        for transfer in plan_transfers(graph, order, self._place, tactics.feeder_share):
+        transfers = plan_transfers(graph, order, self._place, tactics.feeder_share)
+        for transfer in sorted(transfers, key=lambda transfer: transfer.needed_s)[::-1]:
+            self._streams[transfer.start.stream].upcoming.append(transfer)
             self._needed_s[transfer.start] = transfer.needed_s
             self._missing_inputs[transfer] = len(transfer.inputs)
             for node in transfer.inputs:
@@ -189,6 +195,7 @@ class _Run:
                     idle_s >= 0
                     and transfer.begin_s <= self._progress_s + delay_s
                     and self._stall_caused_s(transfer.start) <= idle_s
+                    and not (self._tactics.yields and self._should_yield(transfer, stream))
                     and self._fits(nodes)
                 ):
                     self._fed_early.update(nodes[:-1])
@@ -204,6 +211,22 @@ class _Run:
             due_s = self._now_s + self._needed_s.get(other, 0.0) - self._progress_s
             stall_s = max(stall_s, delay_s - max(due_s - self._arrival_s[other], 0.0))
         return stall_s
+
+    def _should_yield(self, transfer: Transfer, stream: _Stream) -> bool:
+        """Whether it has time to spare, and would make a more urgent transfer late."""
+        if transfer.latest_s <= self._progress_s:
+            return False
+        while self._has_run[stream.upcoming[-1].start.index]:
+            stream.upcoming.pop()
+        without_s = self._progress_s + max(stream.line.free_s - self._now_s, 0.0)
+        with_s = without_s + transfer.start.time_s
+        for other in stream.upcoming[: -_TRANSFERS_FORESEEN - 1 : -1]:
+            if other.needed_s < transfer.needed_s and not self._has_run[other.start.index]:
+                without_s = max(without_s, other.possible_s) + other.start.time_s
+                with_s = max(with_s, other.possible_s) + other.start.time_s
+                if with_s > max(without_s, other.needed_s):
+                    return True
+        return False
 
     def _heads(self, stream: _Stream) -> list[Transfer]:
         for queue in (stream.prefetches, stream.others):

@@ -15,6 +15,7 @@ _TACTICS = (
     Tactics(feeder_share=1e9, filler_ratio=1e9),
     Tactics(feeder_share=0.5, filler_ratio=4.0),
     Tactics(feeder_share=0.5, filler_ratio=1e9),
+    Tactics(feeder_share=1e9, filler_ratio=1e9, yields=True),
 )
 # A schedule is worth simulating if its estimate is within this share of the best.
 _CLOSE = 0.1

@@ -22,7 +22,9 @@ class Transfer:
     nodes: list[Node]  # in order: the work that is first needed for the start, then the start
     inputs: list[Node]  # all else that they wait for
     needed_s: float
+    possible_s: float = 0.0  # when its inputs exist
     begin_s: float = -float("inf")  # sooner would only cost memory
+    latest_s: float = 0.0  # later would keep the compute waiting, for it or one behind it
 
 
 def plan_transfers(
@@ -90,8 +92,8 @@ def _set_beginnings(transfers: list[Transfer], earliest_s: list[float]) -> None:
         begin_s = float("inf")
         for transfer in sorted(queue, key=lambda transfer: transfer.needed_s)[::-1]:
             start = transfer.start
-            possible_s = max((earliest_s[node.index] for node in transfer.inputs), default=0.0)
-            hidden_s = min(start.time_s * (1 + MARGIN), transfer.needed_s - possible_s)
-            begin_s = min(begin_s, transfer.needed_s) - max(hidden_s, 0.0)
+            transfer.possible_s = max((earliest_s[n.index] for n in transfer.inputs), default=0.0)
+            hidden_s = min(start.time_s * (1 + MARGIN), transfer.needed_s - transfer.possible_s)
+            begin_s = transfer.latest_s = min(begin_s, transfer.needed_s) - max(hidden_s, 0.0)
             if start.is_prefetch:
                 transfer.begin_s = begin_s - longest_s

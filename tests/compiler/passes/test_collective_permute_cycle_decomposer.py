@@ -50,6 +50,19 @@ def test_every_ring_of_several_gets_its_wrap_value():
     assert parts(module) == [[[1, 0], [3, 2]], [[0, 1], [2, 3]]]
 
 
+@pytest.mark.parametrize(
+    ("pairs", "expected"),
+    [
+        (ring(4), [[[1, 2], [3, 0]], [[0, 1], [2, 3]]]),
+        (line(4), [[[1, 2]], [[0, 1], [2, 3]]]),
+        (ring(3), [[[1, 2]], [[0, 1], [2, 0]]]),
+        ("{{0,1},{2,3}}", [[[0, 1], [2, 3]]]),
+    ],
+)
+def test_the_alternate_cut_takes_every_second_hop(pairs, expected):
+    assert parts(check(permute(pairs), f"{PASS}:cut=alternate")[0]) == expected
+
+
 def test_replicas_select_by_replica_id():
     module, _ = check(permute(ring(4), "replica_count=4, num_partitions=2", ""), PASS)
     assert with_opcode(module, "replica-id")
@@ -77,9 +90,10 @@ def test_what_is_left_alone(pairs, options, reason):
     assert messages(remarks, "skipped") == ([f"p: {reason}"] if reason else [])
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_no_ring_is_left_of_a_random_permutation(seed):
+@pytest.mark.parametrize("cut", ["wrap", "alternate"])
+@pytest.mark.parametrize("seed", range(6))
+def test_no_ring_is_left_of_a_random_permutation(seed, cut):
     targets = np.random.default_rng(seed).permutation(8).tolist()
     pairs = int_lists_text((s, t) for s, t in enumerate(targets) if s != t)
-    module, _ = check(permute(pairs, "num_partitions=8"), PASS)
+    module, _ = check(permute(pairs, "num_partitions=8"), f"{PASS}:cut={cut}")
     assert not any(has_ring(np.array(part)) for part in parts(module))

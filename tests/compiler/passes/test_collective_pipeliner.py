@@ -87,3 +87,11 @@ def test_what_is_left_alone(program, options, reason):
 def test_a_barrier_is_crossed_on_request():
     _, remarks = check(layers(4, barrier=True), f"{PASS}:cross_barriers=true")
     assert messages(remarks, "changed") == ["w: runs one trip early in loop"]
+
+
+def test_overlap_does_without_it_if_only_then_the_memory_limit_holds():
+    text, topology = gradients(8, 1000), ideal_ring(20e9)
+    limit_bytes = simulate(text, topology).memory.peak_bytes
+    assert simulate(text, topology, "overlap").memory.peak_bytes > limit_bytes
+    limited = simulate(text, topology, f"overlap:memory_limit={limit_bytes} B")
+    assert limited.memory.peak_bytes <= limit_bytes
