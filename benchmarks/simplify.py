@@ -74,14 +74,16 @@ def collectives(module: Module) -> dict[str, dict[str, int]]:
 
 
 def llama() -> None:
-    row("Program", "Collective", "Partitioned", "After `all`", "XLA for H100")
+    row("Program", "Collective", "Partitioned", "Simplified and combined", "After `all`", "XLA")
     for name in ("llama8b_fsdp_64", "llama8b_fsdp_tp_256", "llama70b_16_layers_256"):
         runner = Runner(open_scenario(CORPUS / name / "spmd.hlo.gz", {"passes": "all"}))
         start_s = time.process_time()
         ours = collectives(runner.apply_passes()[-1].module)
         print(f"{name}: {time.process_time() - start_s:.1f} s of CPU", file=sys.stderr)
+        stages = run_passes(runner.module, "simplify,collective-combiner", runner.simulator)
         forms = json.loads((CORPUS / name / "facts.json").read_text())["forms"]
-        columns = [forms["spmd.hlo"]["collectives"], ours, forms["gpu-h100.hlo"]["collectives"]]
+        columns = [forms["spmd.hlo"]["collectives"], collectives(stages[-1].module), ours]
+        columns.append(forms["gpu-h100.hlo"]["collectives"])
         for opcode in sorted(set().union(*columns)):
             found = (column.get(opcode) for column in columns)
             cells = (f"{f['count']}, {format_bytes(f['result_bytes'])}" if f else 0 for f in found)

@@ -35,6 +35,12 @@ _DETERMINISTIC = frozenset(
     | {"select-and-scatter", "set-dimension-size", "slice", "sort", "topk", "transpose"}
     | {"triangular-solve"}
 )
+_PURE = (
+    _DETERMINISTIC
+    | ELEMENTWISE
+    | FORWARDING
+    | {"call", "conditional", "fusion", "get-tuple-element", "parameter", "tuple", "while"}
+)
 _DETERMINISTIC_TARGETS = ("X64SplitLow", "X64SplitHigh", "X64Combine", "__cublas$")
 _MEANINGFUL_ATTRIBUTES = ("direction", "type", "exponent_bits", "mantissa_bits", "result_accuracy")
 _MAX_TABLE_ELEMENTS = 16  # per device, of a value that is worked out from device ids
@@ -165,7 +171,11 @@ class _Walk:
         function = " ".join([op.opcode, *details])
         return [self._algebra.elementwise(function, [operand[0] for operand in operands])]
 
-    def _deterministic(self, op: Instruction, operands: list[_Leaves], _: Classes) -> _Leaves:
+    def _deterministic(
+        self, op: Instruction, operands: list[_Leaves], _: Classes
+    ) -> _Leaves | None:
+        if not all(map(_is_pure, op.callees)):
+            return None
         return self._unknown([self._common(operands)] * len(op.shape.leaves))
 
     def _custom_call(self, op: Instruction, operands: list[_Leaves], _: Classes) -> _Leaves | None:
@@ -244,6 +254,11 @@ class _Walk:
 
 def _classes(leaves: _Leaves) -> _LeafClasses:
     return tuple([leaf.classes for leaf in leaves])
+
+
+def _is_pure(reducer: Computation) -> bool:
+    """Whether a reducer, comparator or mapped function reads nothing but its parameters."""
+    return all(op.opcode in _PURE and all(map(_is_pure, op.callees)) for op in reducer.instructions)
 
 
 def _element(leaves: _Leaves, source: Instruction, index: int) -> _Leaves:

@@ -82,8 +82,6 @@ class CollectiveMatmul:
             return reason
         if collective in uses.tied:
             return "a control edge holds it in place"
-        if collective.shape.dtype != collective.operands[0].shape.dtype:
-            return "it changes the element type"
         if collective.called and reduction_opcode(collective) != "add":
             return "it is not a sum"
         if _whole(collective).size_bytes < self.threshold:

@@ -104,6 +104,4 @@ def _why_it_stays(reduction: Instruction, uses: Uses) -> str | None:
         return "a control edge holds it in place"
     if len(uses.users[reduction]) != 1:
         return f"it has {len(uses.users[reduction])} users"
-    if source.shape.dtype != reduction.shape.dtype:
-        return "it changes the element type"
     return None if uses.sole_user(source) else f"{source.name} has other users"

@@ -174,7 +174,7 @@ def _rewrite(
 def _scatter(match: _Match, builder: Builder) -> Instruction:
     reduction, operand = match.reduction, match.reduction.operands[0]
     for op in match.early:
-        operand = remake(op, [operand], op.shape.with_dtype(operand.shape.dtype), builder)
+        operand = remake(op, [operand], op.shape, builder)
     whole, dimension = next(iter(match.dimensions.items()))
     attrs = reduction.attrs | {"dimensions": ints_text([dimension])}
     attrs.pop("sharding", None)

@@ -80,6 +80,8 @@ def why_fixed(collective: Instruction) -> str | None:
         return "it is variadic"
     if collective.shape.dynamic_dims or not collective.shape.element_count:
         return "its shape is dynamic or empty"
+    if collective.shape.dtype != collective.operands[0].shape.dtype:
+        return "it changes the element type"
     return None
 
 
@@ -93,7 +95,7 @@ def kind_of(collective: Instruction, module: Module) -> Hashable:
     reduction: Hashable = None
     if collective.called:
         reducer = reduction_opcode(collective) or collective.callee("to_apply")
-        reduction = (reducer, collective.operands[0].shape.dtype, collective.shape.dtype)
+        reduction = (reducer, collective.shape.dtype)
     return (
         collective.opcode,
         group_mode(collective),

@@ -221,6 +221,15 @@ def test_fusions_calls_and_tuple_leaves():
     assert [leaf.to_lists() for leaf in leaves] == [ALL, HALVES, NONE]
 
 
+def test_a_mapped_function_may_read_the_device_id():
+    text = on_four(
+        """same = u32[2] constant({1, 2})
+        ROOT y = u32[2] map(same), dimensions={0}, to_apply=own""",
+        "own {\n p = u32[] parameter(0)\n id = u32[] partition-id()\n ROOT q = u32[] add(p, id)\n}",
+    )
+    assert classes(text)["y"] == NONE
+
+
 def test_thousands_of_devices():
     text = on_four("""
         x = f32[2] parameter(0)

@@ -36,6 +36,14 @@ def test_values_equal_only_in_pairs_still_need_a_sum_over_four():
     assert not rewrite(twice(PAIRS, f"{EVERYONE}, to_apply=add"), PASS)[1]
 
 
+def test_a_parameter_that_is_declared_replicated():
+    text = on_four(f"""
+        x = f32[8] parameter(0), sharding={{devices=[2,2]<=[4] last_tile_dim_replicate}}
+        pairs = f32[8] all-reduce(x), {PAIRS}, to_apply=add
+        ROOT everyone = f32[8] all-reduce(pairs), {EVERYONE}, to_apply=add""")
+    assert changed(rewrite(text, PASS)[1]) == {"pairs"}
+
+
 def test_a_product_stays():
     _, remarks = rewrite(twice(EVERYONE, f"{PAIRS}, to_apply=multiply"), PASS)
     assert not changed(remarks)
