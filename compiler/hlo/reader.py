@@ -24,6 +24,7 @@ _GAP = rf"(?:\s++|{COMMENT})*+"
 _NAME = r"%?([\w.\-]++)"
 _INSIDE = _balanced(MAX_NESTING)
 _BRACKETED = re.compile(rf"[(\[{{]{_INSIDE}[)\]}}]")
+_OPERANDS = re.compile(rf"\({_INSIDE}\)")
 _VALUE = (
     r"mesh\[[^\]]*+\](?:,\s*+device_ids=\([^{}]*\))?\s*+\{[^{}]*+\}"
     rf"|(?:{ARRAY} ++)?(?:[^\s,\"/()\[\]{{}}]++|{_STRING}|{_BRACKETED.pattern})++"
@@ -126,7 +127,7 @@ class _Reader:
         except ValueError as error:
             self._fail(str(error), line)
         opcode = (self._accept(_OPCODE) or self._unexpected("an opcode and its operands"))[1]
-        inside = (self._accept(_BRACKETED) or self._unexpected('operands, closed by ")"'))[0][1:-1]
+        inside = (self._accept(_OPERANDS) or self._unexpected('operands, closed by ")"'))[0][1:-1]
         attrs = self._attributes()
         instruction = Instruction(result[2], opcode, shape, attrs=attrs, line=line)
         if opcode in ("constant", "parameter"):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from ...common.errors import InputError, excerpt, printable, suggest
 from ..hlo.inference import infer_device_counts, infer_partitioned
 from ..ir import Computation, Module
+from ..ir.groups import GroupMode, device_groups, group_mode, groups_text
 from ..ir.sharding import Mesh
 from ..ir.verifier import verify
 from . import control_flow, mlir, special_ops
@@ -30,6 +31,8 @@ def read_stablehlo(content: str | bytes, path: str = "<program>", entry: str = "
         module = convert(mlir.parse_input(content, path), path, entry=entry)
     _settle_devices(module)
     verify(module)
+    if module.replica_count > 1 and module.num_partitions > 1:
+        _order_by_partition(module)
     return module
 
 
@@ -114,6 +117,21 @@ def _each_in_turn(converter: Converter, functions: list[Computation]) -> Computa
     shardings = tuple(sharding for call in calls for sharding in leaf_shardings(call))
     main.annotations = {"is_synthetic": True, "result_shardings": shardings}
     return main
+
+
+def _order_by_partition(module: Module) -> None:
+    """In a group of replicas with all their partitions, StableHLO counts replicas fastest.
+
+    HLO counts partitions fastest, so the groups are spelled out as device ids.
+    """
+    for op in module.instructions():
+        if (
+            op.opcode.removesuffix("-start") in ("all-gather", "reduce-scatter")
+            and group_mode(op) is GroupMode.CROSS_REPLICA_AND_PARTITION
+        ):
+            ids = device_groups(op, module).matrix
+            ids = ids.reshape(len(ids), -1, module.num_partitions).mT.reshape(ids.shape)
+            op.attrs |= {"replica_groups": groups_text(ids), "use_global_device_ids": "true"}
 
 
 def _settle_devices(module: Module) -> None:

@@ -18,7 +18,8 @@ T = "tensor<8xf32>"
 
 
 def main(operation, result=T, before=""):
-    return f"{before}\nfunc.func @main(%x: {T}) -> {result} {{\n%y = {operation}\nreturn %y : {result}\n}}"
+    head = f"func.func @main(%x: {T}) -> {result} {{"
+    return "\n".join([before, head, f"%y = {operation}", f"return %y : {result}", "}"])
 
 
 @pytest.mark.parametrize(
