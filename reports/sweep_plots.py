@@ -81,7 +81,7 @@ def _draw_curves(axes: Axes, rows: Sequence[Row], key: str, places: dict[Label, 
         axes.legend(
             [Line2D([], [], color=colours[group]) for group in shown],
             [shortened(group, 40) for group in shown],
-            title=textwrap.fill(shortened(title, 120), 28),
+            title=textwrap.fill(shortened(title, 120), 28, break_long_words=False),
             loc="upper left",
             bbox_to_anchor=(1, 1),
             frameon=False,

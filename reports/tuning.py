@@ -80,7 +80,8 @@ def tuning_summary(tuned: Tuned) -> str:
                 lines.append(f"  {'' if number else advice.subject:{width}}  {text}")
     if tuned.flags:
         lines += ["", f'{tuned.flags_variable}="{" ".join(tuned.flags)}"']
-    if said := remarks([tuned.best.figures]):
+    failures = [row.figures for row in tuned.sweep.rows if row.figures.error]
+    if said := remarks([tuned.best.figures, *failures]):
         lines += ["", *said]
     return printable("\n".join(lines))
 

@@ -2,13 +2,16 @@
 
 import gc
 import logging
+import signal
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
 from distributed import Client, LocalCluster, as_completed
+from distributed.utils import silence_logging_cmgr
 
 from ...common.errors import InputError, excerpt
 from ...reports.sweep_table import Figures
@@ -41,6 +44,10 @@ class DaskWorkers:
         for future in as_completed(jobs, loop=client.loop):
             try:
                 figures = future.result()
+            except CancelledError:
+                raise InputError(
+                    "the Dask scheduler has gone; run again, and --out keeps what had finished"
+                ) from None
             except Exception as error:
                 figures = passing_failure(
                     f"the cluster lost this point: {type(error).__name__} {excerpt(error, 200)}"
@@ -71,11 +78,17 @@ def _start(stack: ExitStack, count: int) -> Any:
         silence_logs=logging.CRITICAL,
     )
     client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
-    client.run(gc.set_threshold, *gc.get_threshold())
+    client.run(_prepare_worker, gc.get_threshold())
     return client
 
 
+def _prepare_worker(gc_thresholds: tuple[int, int, int]) -> None:
+    gc.set_threshold(*gc_thresholds)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for us, and we then stop them
+
+
 def _connect(stack: ExitStack, address: str) -> Any:
+    stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
     try:
         client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:

@@ -47,7 +47,7 @@ def _on_gpu(name: str, options: Mapping[str, Any]) -> _Found:
             return [f"--xla_gpu_{kind}_combine_threshold_bytes={size_bytes}" for kind in kinds], ""
         case "collective-matmul":
             flag = f"--xla_gpu_threshold_for_windowed_einsum_mib={options['threshold'] // 2**20}"
-            return [flag], "XLA chooses its own dots for this, while it partitions"
+            return [flag], "XLA chooses its own dots for this, within one NVLink domain"
         case "collective-pipeliner":
             kinds = ["all_gather"] * (options["direction"] != "forward")
             kinds += ["all_reduce", "reduce_scatter"] * (options["direction"] != "backward")
