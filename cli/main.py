@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ..common.errors import DeadlockError, InputError
+from .calibrate import calibrate
 from .listing import list_all
 from .options import tell
 from .replication import replication
@@ -26,6 +27,7 @@ app.command()(run)
 app.command()(compare)
 app.command()(sweep)
 app.command()(tune)
+app.command()(calibrate)
 app.command()(opt)
 app.command("eval")(evaluate)
 app.command()(replication)

@@ -27,3 +27,5 @@ MAX_EVAL_BYTES = 2 * 2**30  # arrays alive at once in the interpreter, over all 
 MAX_EVAL_STEPS = 5_000_000  # instructions interpreted, over all devices
 MAX_SWEEP_POINTS = 10_000  # in a grid, and in the budget of a tuner
 MAX_WORKERS = 1024  # local processes of a sweep
+MAX_LOG_BYTES = 256 * 2**20  # of an nccl-tests log, after decompression
+MAX_LOG_SERIES = 100  # distinct collectives and sets of ranks in one calibration

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib import colormaps
 
 from ..common.units import format_time
 from ..simulator.calibration.fit import Sample
@@ -11,7 +12,7 @@ from .colours import FAINT, INK
 from .plots import new_figure, png_bytes
 from .text import label
 
-_NAMED_SERIES = 10  # as many as matplotlib has colours
+_COLOURS = [colormaps["tab20"](index) for first in (0, 1) for index in range(first, 20, 2)]
 
 
 def calibration_png(samples: Sequence[Sample]) -> bytes:
@@ -23,15 +24,15 @@ def calibration_png(samples: Sequence[Sample]) -> bytes:
     for axes, title in zip(panels, ("Before", "After"), strict=True):
         axes.loglog(ends_s, ends_s, color=FAINT, linewidth=0.8, zorder=0)
         for index, (name, own) in enumerate(series.items()):
-            is_named = index < _NAMED_SERIES
-            colour = f"C{index}" if is_named else FAINT
+            colour = _COLOURS[index % len(_COLOURS)]
+            if title == "After" and index < len(_COLOURS):
+                axes.plot([], [], "o", color=colour, markersize=4, label=label(name, 50))
             axes.scatter(
                 [sample.measured_s for sample in own],
                 [sample.after_s if title == "After" else sample.before_s for sample in own],
                 s=20,
-                edgecolors=colour,
+                edgecolors=[colour],
                 facecolors=["none" if sample.held_out else colour for sample in own],
-                label=label(name, 50) if is_named and title == "After" else None,
             )
         axes.set_title(title, loc="left", fontsize=10, color=INK)
         axes.set(xlim=ends_s, ylim=ends_s)

@@ -101,11 +101,12 @@ class NcclCall:
         least_step_s = protocol.paced_step_s if self.span.levels[-1].index else 0.0
         level_bytes, steps_s = [], 0.0
         for level, below in self._levels():
-            inside = 1 - 1 / level.size  # the share of a ring's hops that stay in the block
-            sent_bytes = buffers * self.size_bytes / below
-            sent_bytes *= 1 if level is self.span.levels[-1] else inside
+            # Of a ring's hops, those that lie in this tier. A shard takes all hops but one.
+            hops = members / below * (1 if level is self.span.levels[-1] else 1 - 1 / level.size)
+            steps = laps * (hops - (level is self.span.levels[0]))
+            steps_s += steps * max(protocol.step_s(level), least_step_s)
+            sent_bytes = buffers * self.size_bytes * hops / members
             level_bytes.append(sent_bytes / (level.tier.efficiency * protocol.payload_share))
-            steps_s += laps * members / below * inside * max(protocol.step_s(level), least_step_s)
         if protocol.name == "Simple":  # it keeps several chunks in flight, which hides steps
             flow_s = self._flow_s(level_bytes)
             steps_s = math.hypot(steps_s, flow_s) - flow_s
