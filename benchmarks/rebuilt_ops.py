@@ -10,7 +10,6 @@ from dataclasses import dataclass
 _OPERAND = re.compile(r"(\((?:[^()%]|\([^()]*\))*\)|\w+\[[\d,]*\]\S*) %([\w.\-]+)")
 _CALLEE = re.compile(r"\b(to_apply|calls)=%[\w.\-]+")
 _PARAMETER = re.compile(r"param_(\d+)")
-_SUM = "sum {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b)\n}\n"
 
 
 @dataclass(eq=False)
@@ -23,10 +22,26 @@ class _Op:
     attributes: str
 
     def text(self) -> str:
-        names = {"to_apply": "sum", "calls": f"body.{self.name}"}
-        attributes = _CALLEE.sub(lambda found: f"{found[1]}={names[found[1]]}", self.attributes)
+        attributes = _CALLEE.sub(rf"\1=body.{self.name}", self.attributes)
         inside = ", ".join(name for _, name in self.operands) or self.literal
         return f"{self.name} = {self.shape} {self.opcode}({inside}){attributes}"
+
+
+def _reducer(op: _Op) -> str:
+    """No row lists one. This stands in, with one operation for each result."""
+    count = len(op.operands)
+    pairs = {"sort": count, "reduce": count // 2, "scatter": count // 2}.get(op.opcode, 1)
+    types = [shape.partition("[")[0] for shape, _ in op.operands[:pairs]]
+    order = sorted(2 * [*range(pairs)]) if op.opcode == "sort" else 2 * [*range(pairs)]
+    lines = [f"a{n} = {types[index]}[] parameter({n})" for n, index in enumerate(order)]
+    if op.opcode == "sort":
+        lines.append("less = pred[] compare(a0, a1), direction=LT")
+    else:
+        lines += [f"r{n} = {types[n]}[] add(a{n}, a{pairs + n})" for n in range(pairs)]
+        if pairs > 1:
+            shapes = ", ".join(f"{dtype}[]" for dtype in types)
+            lines.append(f"all = ({shapes}) tuple({', '.join(f'r{n}' for n in range(pairs))})")
+    return f"body.{op.name} {{\n" + "\n".join(lines) + "\n}\n"
 
 
 def _parse(line: str) -> _Op:
@@ -120,7 +135,8 @@ def program_of(hlo_text: str, fused_instructions: str = "") -> str:
     """Raises `ValueError` if the row does not hold all of a fusion."""
     op = _parse(hlo_text)
     listed = [_parse(line) for line in fused_instructions.splitlines()]
-    callees = _SUM + (_definitions(op, listed) if op.opcode == "fusion" else "")
+    callees = "".join(_reducer(part) for part in (op, *listed) if "to_apply=" in part.attributes)
+    callees += _definitions(op, listed) if op.opcode == "fusion" else ""
     inputs = {name: shape for shape, name in op.operands}
     lines = [f"{name} = {inputs[name]} parameter({n})" for n, name in enumerate(inputs)]
     entry = "\n".join([*lines, "ROOT " + op.text()])

@@ -5,6 +5,7 @@ Calls are inlined; tuples, copies and reshapes are looked through; cheap work is
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from itertools import pairwise
@@ -25,7 +26,9 @@ LIBRARY = 2  # reads and writes memory only, and runs as often as it is written
 EFFECT = 3  # likewise, and nothing is known of what it computes
 GIVEN = 4  # in memory at no cost
 
-VIEW_OPCODES = frozenset({"bitcast", "bitcast-convert", "copy", "domain", "reshape"})
+_VIEW_OPCODES = frozenset({"bitcast", "bitcast-convert", "copy", "domain", "reshape"})
+_RESIZING = frozenset({"broadcast", "concatenate", "convert", "dynamic-slice", "slice"})
+_ZERO = re.compile(r"-?0(\.0*)?(e[+-]?\d+)?")
 PRODUCT_OPCODES = DOT_OPCODES | {"convolution"}
 _ROLES = {
     **dict.fromkeys(opcodes.ELEMENTWISE | MOVING_OPCODES | {"gather", "map"}, LOOP),
@@ -83,6 +86,19 @@ def is_compiled(module: Module, computations: list[Computation]) -> bool:
     )
 
 
+def is_view(instruction: Instruction) -> bool:
+    """Whether the compiler turns it into its operand, at most reshaped."""
+    if instruction.opcode not in _RESIZING:
+        return instruction.opcode in _VIEW_OPCODES
+    result, source = instruction.shape, instruction.operands[0].shape
+    if (result.element_count, result.dtype) != (source.element_count, source.dtype):
+        return False
+    if instruction.opcode == "broadcast":
+        order = ints(instruction, "dimensions")
+        return bool(order) and list(order) == sorted(order)
+    return True
+
+
 def inlined_callees(computations: list[Computation]) -> set[Computation]:
     """Of computations in callee-first order, those whose every use is a call to be inlined."""
     calls: Counter[Computation] = Counter()
@@ -116,7 +132,7 @@ class Dataflow:
         values: dict[Instruction, Value] = {}
         for instruction in computation.instructions:
             opcode = instruction.opcode
-            if opcode in VIEW_OPCODES:
+            if is_view(instruction):
                 values[instruction] = values[instruction.operands[0]]
                 continue
             operands = [values[operand] for operand in instruction.operands]
@@ -191,7 +207,9 @@ def _sum_in_place(total: Node, term: Node) -> Node | None:
     if term.instruction.opcode not in UPDATING_OPCODES:
         return None
     base = term.operands[0]
-    if base.instruction.opcode != "broadcast" or base.operands[0].instruction.literal != "0":
+    if base.instruction.opcode != "broadcast" or not _ZERO.fullmatch(
+        base.operands[0].instruction.literal
+    ):
         return None
     return Node(term.instruction, ROOT, [total, *term.operands[1:]])
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from ...compiler.ir import Computation, Instruction, Module, Shape, opcodes
 from ...compiler.ir.asynchrony import result_shape
-from ..costs.dataflow import VIEW_OPCODES
+from ..costs.dataflow import is_view
 from ..costs.layout import Space, footprint
 from ..costs.library import VIEW_TARGETS, target_of
 from ..costs.virtual_fusion import Fusing
@@ -128,11 +128,10 @@ class Liveness:
 
     def _run(self, computation: Computation, arguments: list[Value]) -> Value:
         values, steps, fusing = self._values, self.steps, self._fusing
-        forwarding = _FORWARDING | VIEW_OPCODES if fusing else _FORWARDING
         for instruction in computation.instructions:
             steps.append(instruction)
             opcode = instruction.opcode
-            if opcode in forwarding:
+            if opcode in _FORWARDING or (fusing and is_view(instruction)):
                 values[instruction] = values[instruction.operands[0]]
                 continue
             operands = [values[operand] for operand in instruction.operands]

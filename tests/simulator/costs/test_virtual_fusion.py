@@ -63,6 +63,25 @@ def test_a_dot_reads_a_transposed_matrix_as_it_lies():
     assert kernels_and_mb(entry) == (1, 12)
 
 
+def test_ops_that_keep_every_element_are_no_kernel():
+    entry = f"""a = f32[1,1000,1000] broadcast(x), dimensions={{1,2}}
+        b = f32[1,1000,1000] slice(a), slice={{[0:1], [0:1000], [0:1000]}}
+        c = {M} reshape(b)
+        d = {M} dot(c, y), {DOT}"""
+    assert kernels_and_mb(entry) == (1, 12)
+
+
+@pytest.mark.parametrize("zero", ["0", "0.0"])
+def test_the_gradient_of_a_slice_updates_that_slice_alone(zero):
+    entry = f"""row = f32[1,1000] parameter(2)
+        i = s32[] parameter(3)
+        zero = f32[] constant({zero})
+        zeros = {M} broadcast(zero), dimensions={{}}
+        term = {M} dynamic-update-slice(zeros, row, i, i)
+        total = {M} add(x, term)"""
+    assert kernels_and_mb(entry) == (1, 0.008)
+
+
 def test_a_collective_needs_its_operand_in_memory():
     entry = f"""a = {M} negate(x)
         r = {M} all-reduce(a), replica_groups={{}}, to_apply=sum
