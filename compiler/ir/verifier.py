@@ -135,6 +135,8 @@ def _check_done(done: Instruction) -> None:
         result = result_shape(start)
         by_kind = {"send": TOKEN, "recv": tuple_shape([result, TOKEN])}
         same(done.shape, by_kind.get(start.opcode, result))
+    elif done.opcode != "all-reduce-done":  # the start is elsewhere, in an earlier iteration say
+        require(start.shape.is_tuple, f"cannot await {start.name}, which holds no start")
 
 
 def _check_transfer(op: Instruction) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...common.errors import InputError
 from ..hlo.shardings import CommonMesh, MeshSharding, leaf_texts
-from ..ir import Computation, Instruction, Module
+from ..ir import Computation, Instruction, Module, tuple_shape
 from ..ir import attributes as hlo
 from ..ir.builder import Builder
 from ..ir.sharding import TensorSharding
@@ -18,6 +18,12 @@ from .shardings import AXES_ATTRIBUTES, ShardingReader, Shardings, read_collecti
 from .structure import carry_shardings, leaf_shardings
 
 _SHARDY_OPS = ("sdy.reshard", "sdy.collective_permute", *AXES_ATTRIBUTES)
+# The custom calls that annotate their operand, and the shape that each may have besides its own.
+_MARKERS = {
+    **dict.fromkeys(("Sharding", "xla.sdy.FuncResultSharding", "xla.sdy.PropagationBarrier")),
+    **dict.fromkeys(_SHARDY_OPS),
+    "xla.sdy.ShardingGroup": tuple_shape(()),
+}
 
 
 def import_shardings(module: Module) -> None:
@@ -42,7 +48,7 @@ def import_shardings(module: Module) -> None:
         if computation not in on_arrays:  # JAX annotates the scalars of a reducer as well
             for op in computation.instructions:
                 op.shardings = ()
-        _replace_markers(computation)
+        _replace_markers(computation, module)
     carry_shardings(module)
     verify(module)
 
@@ -179,12 +185,18 @@ def _unless_free(module: Module, side: str, shardings: list[TensorSharding | Non
     )
 
 
-def _replace_markers(computation: Computation) -> None:
+def _replace_markers(computation: Computation, module: Module) -> None:
     """Custom calls that only carry an annotation become Shardy's operations, or vanish."""
     skipped: dict[Instruction, Instruction] = {}
     declared: dict[Instruction, Shardings] = {}
     for op in computation.instructions:
-        target = target_of(op) if len(op.operands) == 1 else ""
+        target = target_of(op)
+        if target in _MARKERS and (
+            len(op.operands) != 1 or op.shape not in (op.operands[0].shape, _MARKERS[target])
+        ):
+            raise InputError(
+                f"{module.place(op)} annotates a value, so it needs one operand and the same shape"
+            )
         if target == "xla.sdy.FuncResultSharding":
             declared[op] = op.shardings
             skipped[op] = skipped.get(op.operands[0], op.operands[0])

@@ -78,6 +78,8 @@ def parse_input(content: str | bytes, path: str) -> MlirModule:
     check_nesting(text, path)
     try:
         return parse(text)
+    except MemoryError:
+        raise InputError(f"{path}: MLIR runs out of memory on it; check its sizes") from None
     except MlirError as error:
         last_line = text.rstrip().count("\n") + 1
         if error.line >= last_line > 1 or re.search("alias.* never defined", str(error)):

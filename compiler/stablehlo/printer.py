@@ -57,7 +57,7 @@ class Printer:
         self.computation = entry = module.entry
         self.upcoming: Instruction | None = None  # after the instruction being written
         self.public = [entry]
-        if entry.annotations.get("is_synthetic"):
+        if entry.annotations.get("is_synthetic") and not lossless:
             self.public = [callee for call in entry.instructions for callee in call.callees]
         self._write = write
         self._lines: list[str] = []
@@ -115,8 +115,10 @@ class Printer:
         """Its name in the text. Asking for it has it printed."""
         if function not in self._symbols:
             name = function.name
-            if self.module.dialect == "hlo" and self.module.entry in self.public:
-                name = "main" if function in self.public else re.sub("^main$", "main_", name)
+            # Shardy ends the process if it finds no main.
+            if self.lossless or (self.module.dialect == "hlo" and self.module.entry in self.public):
+                is_main = function is self.module.entry
+                name = "main" if is_main else re.sub("^main$", "main_", name)
             self._symbols[function] = name
             self._functions.append(function)
         return self._symbols[function]

@@ -21,8 +21,11 @@ def propagate(module: Module) -> Module:
             _, op = printer.origins.get(error.source.op_name, ("", None))
             place = module.place(op) if op else module.path
             raise InputError(f"{place}: Shardy says: {error}; check the shardings") from None
-        entry = printer.symbol(module.entry) if module.entry in printer.public else ""
-        result = convert(parsed, module.path, entry=entry, origins=printer.origins)
+        result = convert(parsed, module.path, origins=printer.origins)
+    if module.entry.annotations.get("is_synthetic"):
+        result.entry.annotations = {**result.entry.annotations, "is_synthetic": True}
+    if module.dialect == "stablehlo":
+        result.entry.name = module.entry.name
     attrs = module.attrs.copy()
     if _signature(result) != _signature(module):  # tuples have dissolved
         aliases = ("input_output_alias", "buffer_donor")

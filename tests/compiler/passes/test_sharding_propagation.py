@@ -52,6 +52,11 @@ def test_hlo_keeps_its_names_lines_and_values():
     assert_same_values(before, load_program(print_program(after)))
 
 
+def test_a_function_that_is_not_called_main():
+    after, _ = apply(BEFORE.replace("@main", "@step"), "sharding-propagation")
+    assert re.findall(r"func.func \w+ @(\w+)", print_program(after)) == ["step"]
+
+
 def test_a_per_device_program_is_left_alone():
     _, remarks = apply(COLLECTIVES, "sharding-propagation")
     assert [remark.kind for remark in remarks] == ["skipped"]
