@@ -1,6 +1,7 @@
 """Turns a run's records into events: one per op, or merged where there are too many."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -46,7 +47,12 @@ class Span(NamedTuple):
 
 def spans_by_stream(track: Track) -> dict[str, list[Span]]:
     streams: dict[str, list[Span]] = defaultdict(list)
-    for records in (track.runs, track.stalls):
+    waits = [
+        stall
+        for stall in track.stalls
+        if not math.isclose(stall.start_s, stall.end_s, rel_tol=1e-12)
+    ]
+    for records in (track.runs, waits):
         for record in records:
             streams[record.stream].append(Span(record.start_s, record.end_s, record))
     for post in track.posts:

@@ -19,7 +19,12 @@ _CAUTIONS_OF_A_KIND = 5
 
 def run_summary(outcome: Outcome) -> str:
     changed = [entry.name for entry in outcome.passes if entry.changed]
-    passes = [f"Changed by: {', '.join(dict.fromkeys(changed)) or 'no pass'}"]
+    passes = textwrap.wrap(
+        f"Changed by: {', '.join(dict.fromkeys(changed)) or 'no pass'}",
+        _LINE_LENGTH,
+        subsequent_indent="  ",
+        break_on_hyphens=False,
+    )
     return _joined(
         [f"{label(outcome.name)}: {label(tables.cluster_text(outcome))}"]
         + (passes if outcome.passes else []),

@@ -1,5 +1,6 @@
 """The tables and phrases that the terminal and the HTML pages share."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -12,6 +13,10 @@ from .text import Cell, Table, counted, percent
 
 _ROUNDING = 1e-9
 _NOTABLY_SLOWER = 1.02
+_SHORT_NAME = 24
+_NO_SOURCES = (
+    "For source lines, save the program with as_text(debug_info=True), or pass the Lowered itself."
+)
 
 
 def time_cell(time_s: float | None) -> Cell | str:
@@ -64,7 +69,8 @@ def facts(outcome: Outcome) -> dict[str, str]:
     capacity_bytes, bubbles = explanation.memory.capacity_bytes, explanation.bubbles
     found = {
         "Peak memory": format_bytes(simulation.memory.peak_bytes)
-        + (f" of {format_bytes(capacity_bytes)}" if capacity_bytes else ""),
+        + (f" of {format_bytes(capacity_bytes)}" if capacity_bytes else "")
+        + ("" if explanation.memory.fits else ": does not fit"),
         "MFU": f"{percent(explanation.mfu)} of {format_flops(explanation.peak_flops_per_s)}/s",
     }
     if uses := explanation.tier_uses.values():
@@ -149,6 +155,9 @@ def cautions(outcome: Outcome, passes: Sequence[PassOutcome]) -> list[tuple[str,
         found.append(("Unpriced", f"{names}: {total} at a fallback price. Set it with op_times."))
     found += [("Assumed", text) for text in outcome.assumptions]
     found += [("Note", text) for text in outcome.notes]
+    lines = outcome.explanation.critical_path.by_source
+    if simulation.module.dialect == "stablehlo" and not any(line.source for line in lines):
+        found.append(("Note", _NO_SOURCES))
     for entry in passes:
         found += [("Note", f"{entry.name}: {r}") for r in entry.remarks if r.kind == "note"]
     return found
@@ -166,10 +175,13 @@ def compared_cautions(outcomes: ComparedOutcomes) -> list[tuple[str, str]]:
 
 
 def titled_sides(outcomes: ComparedOutcomes) -> dict[str, Outcome]:
-    before, after = outcomes.before, outcomes.after
-    if before.name == after.name:
-        return {"before": before, "after": after}
-    return {before.name: before, after.name: after}
+    """Long names lose the leading words or folders that they share."""
+    names = [outcomes.before.name, outcomes.after.name]
+    if max(map(len, names)) > _SHORT_NAME:
+        shared = os.path.commonprefix([name[:-1] for name in names])
+        names = [name[max(shared.rfind(" "), shared.rfind("/")) + 1 :] for name in names]
+    first, second = ("before", "after") if names[0] == names[1] else names
+    return {first: outcomes.before, second: outcomes.after}
 
 
 def speedup_text(outcomes: ComparedOutcomes) -> str:

@@ -18,7 +18,8 @@ def trace_text(sides: Mapping[str, Timeline]) -> str:
         streams = [timeline.critical_path, *timeline.streams]
         for title, group in groupby(streams, lambda s: s.like.title if s.like else CRITICAL_PATH):
             process = {"pid": next(ids)}
-            events += _naming("process", process, prefix + title, process["pid"])
+            name = f"[{prefix}{title}]"  # Perfetto writes the pid right after it
+            events += _naming("process", process, name, process["pid"])
             for stream in group:
                 events += _stream_events(timeline, stream, process, ids)
     notes = {side: f"{label(t.outcome.name)}. {t.note}".strip() for side, t in sides.items()}

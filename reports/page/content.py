@@ -129,12 +129,12 @@ def _exposed(outcome: Outcome) -> Section:
     rows: list[Row] = [
         [
             *(e.name, time_cell(e.exposed_s), count_cell(e.executions), bytes_cell(e.size_bytes)),
-            *(tables.causes_text(e), e.source or "", tables.peers_text(e), e.bottleneck_link or ""),
+            *(e.source or "", tables.causes_text(e), tables.peers_text(e), e.bottleneck_link or ""),
             *(time_cell(e.transfer_s), e.algorithm, e.op_name or ""),
         ]
         for e in found[:_MAX_ROWS]
     ]
-    columns = ["Collective", "Exposed", "Times", "Size", "Cause", "Source", "Over"]
+    columns = ["Collective", "Exposed", "Times", "Size", "Source", "Cause", "Over"]
     columns += ["Bottleneck link", "One transfer", "Algorithm", "Name stack"]
     lead = "How long a device stands waiting for each, as a mean over devices."
     return Section("Exposed collectives", lead, Table(columns, rows), len(found), is_brief=True)

@@ -36,7 +36,7 @@ def slices_by_thread(trace):
             key = names[event["pid"], None], names[event["pid"], event["tid"]]
             slices[key].append((event["cat"], event["ts"] / 1e3, event["dur"] / 1e3))
         elif event["name"].endswith("_name"):
-            names[event["pid"], event.get("tid")] = event["args"]["name"]
+            names[event["pid"], event.get("tid")] = event["args"]["name"].strip("[]")
     return slices
 
 

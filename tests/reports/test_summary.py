@@ -7,6 +7,7 @@ from pytest import approx
 
 import hlosim
 from hlosim.reports import data, facade
+from hlosim.reports.tables import titled_sides
 from hlosim.reports.waterfall import waterfall
 from support.ideal import GB, Program, tier, topology
 from support.reported import dot_then_reduce, names_of, reduce_then_dots, simulate, with_sources
@@ -58,6 +59,16 @@ def test_repeated_layers_are_one_line_of_a_short_summary(monkeypatch):
     assert result.explanation["left_out"]["exposed_collectives"] == 10
 
 
+def test_stablehlo_without_source_lines_says_how_to_get_them():
+    text = """func.func @main(%x: tensor<8x8xf32>) -> tensor<8x8xf32> {
+      %y = stablehlo.negate %x : tensor<8x8xf32> loc("model.py":3:1)
+      return %y : tensor<8x8xf32>
+    }"""
+    located, bare = (str(hlosim.simulate(t)) for t in (text, re.sub(" loc.*", "", text)))
+    assert "model.py:3" in located and "debug_info" not in located
+    assert "as_text(debug_info=True)" in bare
+
+
 def test_jitter_gives_percentiles_round_the_reported_step():
     result = simulate(dot_then_reduce(), jitter={"sigma": "20%", "repeats": 10})
     jitter = result.to_dict()["jitter"]
@@ -95,8 +106,10 @@ def test_a_pass_that_deadlocks_hands_its_gain_to_the_next():
 
 def test_two_clusters_differ_by_op_class():
     slower = topology(tier("switch", 4, 5), name="slower")
-    comparison = hlosim.compare(dot_then_reduce().text, topology=SWITCH, topology2=slower)
+    program, name = dot_then_reduce().text, "A step with a long name"
+    comparison = hlosim.compare(program, name=name, topology=SWITCH, topology2=slower)
     assert "170 ms to 320 ms, speed-up 0.531x (slower)" in str(comparison)
+    assert list(titled_sides(comparison._outcomes)) == ["custom", "slower"]
     steps = {bar.name: bar.text for bar in waterfall(comparison._outcomes)[1][1:-1]}
     assert steps == {"all-reduce": "+150 ms", "matmul": "no change"}
 
