@@ -51,6 +51,7 @@ def calibrate(
     if traces and program:
         runner = Runner(open_scenario(program, {"topology": topology}))
         result = calibrate_op_times(traces[0], runner.module, runner.cluster.topology)
+        result.notes.extend(runner.notes())
     elif traces:
         raise InputError(
             f"{traces[0]}: a folder, .json or .pb is read as a profiler trace, which needs "

@@ -28,4 +28,6 @@ MAX_EVAL_STEPS = 5_000_000  # instructions interpreted, over all devices
 MAX_SWEEP_POINTS = 10_000  # in a grid, and in the budget of a tuner
 MAX_WORKERS = 1024  # local processes of a sweep
 MAX_LOG_BYTES = 256 * 2**20  # of an nccl-tests log, after decompression
+MAX_LOG_RUNS = 1000  # in one log
+MAX_LOG_RANKS = 2**21  # summed over the runs of one log
 MAX_LOG_SERIES = 100  # distinct collectives and sets of ranks in one calibration

@@ -123,6 +123,11 @@ def _with_network(
         )
     if any(run.hosts is None for run in runs):
         notes.append("A run does not list all its ranks; assumed that they fill whole nodes.")
+    notes += [
+        f"No timing is limited by {given.tier_names[tier]}'s bandwidth, so it may be higher than "
+        "written; add an all-to-all with large sizes."
+        for tier in fit.unsettled_tiers
+    ]
     notes.append("Figures that are not listed were not needed to explain the logs, and are kept.")
     if not any(sample.held_out for sample in fit.samples):
         notes.append("Too few sizes to hold any out; errors are of fitted rows.")

@@ -1,6 +1,5 @@
 """The figures of a topology that collective timings can determine."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -19,8 +18,16 @@ class Figure(NamedTuple):
         return float(tier.efficiency if value is None else value)
 
     @property
-    def limit(self) -> float:
-        return 1.0 if self.field.endswith("efficiency") else math.inf
+    def bounds(self) -> tuple[float, float]:
+        """What hardware could have. A figure that the timings do not pin down would drift away."""
+        if self.field.endswith("efficiency"):
+            return 0.1, 1.0
+        if self.field == "channel_bytes_per_s":
+            return 1e9, 1e11
+        return (1e4, 1e14) if self.field == "bytes_per_s" else (1e-9, 1.0)
+
+    def clipped(self, value: float) -> float:
+        return min(max(value, self.bounds[0]), self.bounds[1])
 
 
 def with_figures(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...common.errors import InputError, excerpt
 from ...common.files import read_bytes
-from ...common.limits import MAX_DEVICES, MAX_LOG_BYTES
+from ...common.limits import MAX_DEVICES, MAX_LOG_BYTES, MAX_LOG_RANKS, MAX_LOG_RUNS
 from .nccl_lines import RawRun, Row, log_text, raw_runs
 
 # The tests that time a collective of XLA, without their underscores.
@@ -48,14 +48,21 @@ def read_nccl_log(path: Path, kind: str | None = None) -> tuple[list[Run], list[
     text = log_text(read_bytes(path, MAX_LOG_BYTES))
     in_name = {k for test, k in TESTS.items() if test in plain_name(path.name)}
     hint = kind or (in_name.pop() if len(in_name) == 1 else None)
-    runs, notes = [], []
-    for raw in raw_runs(text):
+    runs, notes, ranks = [], [], 0
+    for count, raw in enumerate(raw_runs(text), 1):
+        if count > MAX_LOG_RUNS or ranks > MAX_LOG_RANKS:
+            raise InputError(
+                f"{path}:{raw.line}: past the limit of {MAX_LOG_RUNS:,} runs or "
+                f"{MAX_LOG_RANKS:,} ranks over all runs; give a part of the log"
+            )
         rows = [row for row in raw.rows if not _is_wrong(row)]
         try:
             runs.append(_run(raw, rows, hint))
         except _UnusableError as error:
             notes.append(f"{path}:{raw.line}: {error}")
+            ranks += len(raw.ranks)
             continue
+        ranks += len(runs[-1].groups)
         if wrong := len(raw.rows) - len(rows):
             notes.append(f"{path}:{raw.line}: wrong results in {wrong} of this run's rows")
     if not runs:

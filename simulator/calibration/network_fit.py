@@ -13,6 +13,7 @@ import numpy as np
 from ...common.arrays import Floats
 from ...common.units import format_bytes
 from ...topologies.topology import Runtime, Tier, Topology
+from ..network.phases import is_point_to_point
 from .figures import Figure, with_figures
 from .fit import Sample
 from .series import Predictor, Series
@@ -30,7 +31,7 @@ _OTHER_GAIN = 0.1
 _LEAST_GAIN = 2e-4  # as an error, not a share: logs print only four or five digits
 # Between libraries: the factor of error that one more figure is worth, and the textbook's limit.
 _FIGURE_WORTH, _MOST_IDEAL_ERROR = 1.5, 0.05
-_SCANNED_FACTORS = (1, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 2, 4, 16)
+_SCANNED_FACTORS = (1, 0.7, 1.4, 1 / 2, 2, 1 / 4, 4, 1 / 16, 16, 1 / 64)
 _SCANNED_FROM_ZERO_S = 1e-6
 
 
@@ -39,6 +40,7 @@ class NetworkFit:
     topology: Topology
     figures: list[Figure]  # those that changed
     tested_tiers: dict[int, list[Series]]  # those whose outermost tier it is
+    unsettled_tiers: list[int]  # tested ones that could be faster without the timings showing it
     samples: list[Sample]
 
 
@@ -63,7 +65,8 @@ def fit_network(series: Sequence[Series], start: Topology) -> NetworkFit:
             samples.append(
                 Sample(name, label, times_s[size], predicted_s[0], predicted_s[1], size in held)
             )
-    return NetworkFit(topology, figures, problem.tested_tiers, samples)
+    unsettled = [tier for tier in problem.tested_tiers if not problem.limits(tier, topology)]
+    return NetworkFit(topology, figures, problem.tested_tiers, unsettled, samples)
 
 
 def _held_out(series: Series) -> set[int]:
@@ -108,17 +111,25 @@ class _Problem:
         losses = 2 * (np.hypot(1, self._residuals(topology) / _OUTLIER) - 1)
         return _OUTLIER * float(np.sqrt(losses.mean()))
 
+    def limits(self, tier: int, topology: Topology) -> bool:
+        """Whether twice its bandwidth would take a tenth off any timing."""
+        faster = topology.with_tier(tier, bytes_per_s=2 * topology.network[tier].bytes_per_s)
+        gains = (self._residuals(topology) - self._residuals(faster)) / self._weights
+        return bool(gains.max() > 0.1)
+
     def _candidates(self, topology: Topology) -> list[tuple[list[Figure], float]]:
         """Each with the gain that it must bring. Of two that do the same, the first is taken."""
         tested = sorted(self.tested_tiers, reverse=True)
         crossed = sorted(self._crossed_tiers, reverse=True)
         links = ("bytes_per_s", "latency_s")
-        others = [Figure(None, "launch_time_s"), *(Figure(t, "p2p_efficiency") for t in crossed)]
+        others = [Figure(None, "launch_time_s")]
+        if len({is_point_to_point(p.series.kind) for p, _ in self._points}) > 1:
+            others += [Figure(tier, "p2p_efficiency") for tier in crossed]
         reducing = [tier for tier in crossed if topology.network[tier].in_switch_reduction]
         others += [Figure(tier, "in_switch_efficiency") for tier in reducing]
         if topology.runtime.channel_bytes_per_s and 0 in tested:
             others.append(Figure(None, "channel_bytes_per_s"))
-        found = [([Figure(tier, field)], _MAIN_GAIN) for field in links for tier in tested]
+        found = [([Figure(tier, field)], _MAIN_GAIN) for field in links for tier in tested] * 2
         for figure in others:
             is_tested = (crossed[-1] if figure.tier is None else figure.tier) in tested
             found.append(([figure], _OTHER_GAIN if is_tested else _INNER_GAIN))
@@ -128,13 +139,16 @@ class _Problem:
     def solve(self, start: Topology) -> tuple[Topology, list[Figure]]:
         topology, error = start, self.error(start)
         free: list[Figure] = []
-        # A figure's gain may show only after a worse one is put right, so there is a second round.
+        # A figure's gain may show only after a worse one is put right, so each is tried again.
         for figures, gain in self._candidates(start) * 2:
-            is_determined = len(free) + len(figures) <= len(self._times_s)
-            if figures[0] not in free and is_determined and error > _LEAST_GAIN:
-                trial = self._refined(reduce(self._scanned, figures, topology), free + figures)
+            wider = list(dict.fromkeys(free + figures))
+            if len(wider) > len(self._times_s) or error <= _LEAST_GAIN:
+                continue
+            trial = reduce(self._scanned, figures, topology)
+            if wider != free or trial != topology:
+                trial = self._refined(trial, wider)
                 if error - self.error(trial) > max(gain * error, _LEAST_GAIN):
-                    topology, error, free = trial, self.error(trial), free + figures
+                    topology, error, free = trial, self.error(trial), wider
         # And an early one may only have stood in for a later one.
         for figure in free[:-1]:
             others = [other for other in free if other != figure]
@@ -147,14 +161,14 @@ class _Problem:
     def _scanned(self, topology: Topology, figure: Figure) -> Topology:
         """Algorithms take over from each other, so the error has plateaus that a descent keeps."""
         value = figure.read(topology) or _SCANNED_FROM_ZERO_S
-        values = dict.fromkeys(min(value * factor, figure.limit) for factor in _SCANNED_FACTORS)
+        values = dict.fromkeys(figure.clipped(value * factor) for factor in _SCANNED_FACTORS)
         return min((with_figures(topology, [figure], [v]) for v in values), key=self.error)
 
     def _refined(self, topology: Topology, figures: list[Figure]) -> Topology:
         from scipy.optimize import least_squares
 
         values = np.array([figure.read(topology) for figure in figures])
-        room = np.log([min(f.limit / v, 1e3) for f, v in zip(figures, values, strict=True)])
+        down, up = np.log(np.array([figure.bounds for figure in figures]).T / values)
 
         def scaled(logs: Floats) -> Topology:  # from 1, since the first step is as long as that
             return with_figures(topology, figures, values * np.exp(logs - 1))
@@ -165,7 +179,7 @@ class _Problem:
         solution = least_squares(
             residuals,
             np.ones(len(figures)),
-            bounds=(1 - np.log(1e3), 1 + np.maximum(room, 0)),
+            bounds=(1 + np.minimum(down, 0), 1 + np.maximum(up, 0)),
             loss="soft_l1",
             f_scale=_OUTLIER,
             ftol=1e-4,

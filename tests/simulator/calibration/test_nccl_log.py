@@ -120,6 +120,7 @@ def test_wrong_rows_and_foreign_tests_are_left_out_with_a_note(read):
         (LOG.replace("      0", "      5"), "every result of this run is wrong"),
         (without("Rank", nccl_log("collective-permute", TIMES_S)), "does not list its ranks"),
         (LOG.replace("Rank 15", "Rank 99999999"), "the limit is"),
+        (nccl_log("all-reduce", {1024: 1e-5}, per_host=2) * 1001, "limit of 1,000 runs"),
         ("# Collective test starting: hypercube_perf\n" + LOG, "no collective of XLA"),
     ],
     ids=lambda value: value[:25],

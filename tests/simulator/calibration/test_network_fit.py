@@ -134,3 +134,13 @@ def test_lowers_the_error_on_a_real_cluster(calibrate, system, gpu):
     )
     assert after < min(before / 2, 0.15)
     assert all(change.key.startswith("NIC.") for change in result.changes)
+
+
+def test_says_when_the_logs_do_not_show_a_bandwidth(calibrate):
+    def is_said(nic_bandwidth):
+        cluster = {"preset": "h100", "nic_bandwidth": nic_bandwidth}
+        notes = calibrate(simulated_log(cluster, "all-reduce", 2)).notes
+        return any("limited by NIC's bandwidth" in note for note in notes)
+
+    assert is_said("1600 Gb/s")
+    assert not is_said("100 Gb/s")
