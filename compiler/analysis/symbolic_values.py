@@ -7,11 +7,13 @@ classes carries no terms, which keeps the work per instruction bounded.
 """
 
 import math
+import operator
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence, Set
+from functools import lru_cache, reduce
 from hashlib import blake2b
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +26,10 @@ IDEMPOTENT = frozenset({"maximum", "minimum", "and", "or"})
 REORDERABLE = IDEMPOTENT | {"add", "multiply", "xor"}
 
 _PRIME = 2**128 - 159
-_MAX_SET_SIZE = 256
+# A normal form: a maximum of minima of terms, an or of ands, or a xor of single terms.
+_Form = frozenset[frozenset[int]]
+_JOINS = {"minimum": "maximum", "and": "or"}
+_MAX_FORM_SIZE = 128
 _RING: dict[str, Callable[[Sequence[int]], int]] = {
     "add": sum,
     "multiply": math.prod,
@@ -41,8 +46,7 @@ class Value(NamedTuple):
 class Algebra:
     def __init__(self) -> None:
         self._random = random.Random(0)
-        # What a maximum, or another idempotent op, ranges over, by opcode and term.
-        self._sets: dict[tuple[str, int], frozenset[int]] = {}
+        self._forms: dict[tuple[str, int], _Form] = {}  # by outer opcode and term
 
     def unknown(self, classes: Classes) -> Value:
         """A value that is related to no other."""
@@ -104,19 +108,36 @@ class Algebra:
             return sum(term * count for term, count in counts.items()) % _PRIME
         if opcode == "multiply":
             return math.prod(pow(term, count, _PRIME) for term, count in counts.items()) % _PRIME
-        parts = (self._sets.get((opcode, term), frozenset([term])) for term in counts)
-        members: frozenset[int] = frozenset()
-        for part, count in zip(parts, counts.values(), strict=True):
-            if opcode in IDEMPOTENT:
-                members |= part
-            elif count % 2:  # under xor, pairs cancel
-                members ^= part
-        if len(members) == 1:
-            return min(members)
-        term = _digest(opcode, sorted(members))
-        if len(members) <= _MAX_SET_SIZE:
-            self._sets[opcode, term] = members
+        join = _JOINS.get(opcode, opcode)
+        forms = [self._forms.get((join, term), _form_of(term)) for term in counts]
+        form: _Form = frozenset()
+        if opcode == "xor":  # pairs cancel
+            odd = (part for part, count in zip(forms, counts.values(), strict=True) if count % 2)
+            form = reduce(operator.xor, odd, form)
+            if not form:
+                return 0
+        elif opcode == join:
+            form = _absorbed(form.union(*forms))
+        elif math.prod(map(len, forms)) <= _MAX_FORM_SIZE:
+            form = _absorbed({frozenset().union(*choice) for choice in product(*forms)})
+        else:
+            return _digest(opcode, sorted(counts))
+        parts = [
+            min(part) if len(part) == 1 else _digest("meet " + join, sorted(part)) for part in form
+        ]
+        term = parts[0] if len(parts) == 1 else _digest(join, sorted(parts))
+        if sum(map(len, form)) <= _MAX_FORM_SIZE:
+            self._forms[join, term] = form
         return term
+
+
+def _form_of(term: int) -> _Form:
+    return frozenset([frozenset([term])])
+
+
+def _absorbed(parts: Set[frozenset[int]]) -> _Form:
+    """The maximum of a and min(a, b) is a."""
+    return frozenset(p for p in parts if len(p) == 1 or not any(other < p for other in parts))
 
 
 def _digest(function: str, terms: Sequence[int]) -> int:

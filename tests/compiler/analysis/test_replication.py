@@ -51,6 +51,13 @@ def test_cases(path):
         assert answer == query["replicated"]
 
 
+def assert_exact(text):
+    module = read_hlo(text)
+    analysis, outputs = Replication(module), evaluate(module, generic_inputs(module))
+    for op, held in zip(module.entry.root.operands, outputs, strict=True):
+        assert analysis.classes(op).to_lists() == equal_devices(held), op.name
+
+
 def chain(writer, values, steps, reducers=("add",)):
     """Adds all-reduces, all-gathers and elementwise ops to `values`."""
     choose = writer.random.choice
@@ -73,10 +80,17 @@ def test_exact_on_chains(seed):
     writer = Writer(seed, "s64")
     reducers = [("add",), ("add", "add", "maximum"), ("add", "multiply")][seed % 3]
     values = chain(writer, [writer.parameter([200]), writer.parameter([200])], 10, reducers)
-    module = read_hlo(writer.text(values))
-    analysis, outputs = Replication(module), evaluate(module, generic_inputs(module))
-    for op, held in zip(module.entry.root.operands, outputs, strict=True):
-        assert analysis.classes(op).to_lists() == equal_devices(held), op.name
+    assert_exact(writer.text(values))
+
+
+@pytest.mark.parametrize("seed", range(28))
+def test_exact_on_maxima_and_minima(seed):
+    writer = Writer(seed)
+    choose, values = writer.random.choice, [writer.parameter([2000]), writer.parameter([2000])]
+    for _ in range(4):
+        values.append(writer.all_reduce(choose(values), writer.peers(lopsided=True), "maximum"))
+        values.append(writer.op(choose(["maximum", "minimum"]), [values[-1], choose(values)]))
+    assert_exact(writer.text(values))
 
 
 def anything(writer, values, depth=0):
