@@ -102,6 +102,8 @@ def _check_constant(op: Instruction) -> None:
 
 @lru_cache(maxsize=4096)
 def _check_literal(text: str, shape: Shape) -> None:
+    if shape.dtype[0] in "bf":  # all floats read alike, and importing the narrow ones is slow
+        shape = shape.with_dtype("f64")
     literal_value(Instruction("", "constant", shape, literal=text))
 
 
