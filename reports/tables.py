@@ -1,6 +1,6 @@
 """The tables and phrases that the terminal and the HTML pages share."""
 
-import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -178,8 +178,10 @@ def titled_sides(outcomes: ComparedOutcomes) -> dict[str, Outcome]:
     """Long names lose the leading words or folders that they share."""
     names = [outcomes.before.name, outcomes.after.name]
     if max(map(len, names)) > _SHORT_NAME:
-        shared = os.path.commonprefix([name[:-1] for name in names])
-        names = [name[max(shared.rfind(" "), shared.rfind("/")) + 1 :] for name in names]
+        words = [re.split("(?<=[ /])(?=.)", name) for name in names]
+        while min(map(len, words)) > 1 and words[0][0] == words[1][0]:
+            words = [some[1:] for some in words]
+        names = ["".join(some) for some in words]
     first, second = ("before", "after") if names[0] == names[1] else names
     return {first: outcomes.before, second: outcomes.after}
 

@@ -96,7 +96,7 @@ def _explanation(outcome: Outcome) -> list[Section]:
 def _critical_path(outcome: Outcome) -> Section:
     path, step_s = outcome.explanation.critical_path, outcome.simulation.step_time_s
     columns = ["Source", "Time", "Share", "In transfers", "Longest op", "Its class", "Name stack"]
-    rows = [
+    rows: list[Row] = [
         [
             *(line.source or "(no source line)", time_cell(line.time_s)),
             *(share_cell(line.time_s, step_s), time_cell(line.comm_s)),
@@ -141,7 +141,7 @@ def _exposed(outcome: Outcome) -> Section:
 
 
 def _links(outcome: Outcome) -> Section:
-    rows = [
+    rows: list[Row] = [
         [use.tier, share_cell(use.mean), share_cell(use.busiest), use.busiest_link]
         for use in outcome.explanation.tier_uses.values()
     ]

@@ -71,10 +71,19 @@ def moved_ops(before: Side, after: Side) -> list[MovedOp]:
         if abs(after_s - before_s) > least_s:
             side = before if key in before.ops else after
             op = side.ops[key][0]
-            starts_s = before.first_starts_s.get(key), after.first_starts_s.get(key)
-            names = op.op_class, key[1] or None, side.op_name(op)
-            first = op.instruction.name, len(side.ops[key])
-            found.append(MovedOp(*first, *names, before_s, after_s, *starts_s))
+            found.append(
+                MovedOp(
+                    op.instruction.name,
+                    len(side.ops[key]),
+                    op.op_class,
+                    key[1] or None,
+                    side.op_name(op),
+                    before_s,
+                    after_s,
+                    before.first_starts_s.get(key),
+                    after.first_starts_s.get(key),
+                )
+            )
     return sorted(found, key=lambda op: -abs(op.after_s - op.before_s))
 
 
