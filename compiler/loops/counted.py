@@ -119,6 +119,7 @@ class LoopFinder:
         self._sizes = Sizes()
         self._effects = Search(_has_own_effect)
         self._windows = Search(has_windows)
+        self._spread = Search(lambda i: "chain_id" in i.attrs.get("frontend_attributes", ""))
         self._communication = Search(lambda i: is_p2p(i) or is_collective(i.opcode))
 
     def open(self, loop: Instruction, caller: Computation) -> CountedLoop:
@@ -147,6 +148,8 @@ class LoopFinder:
             raise Unsuitable(f"peeling it would copy over {MAX_COPIED_INSTRUCTIONS:,} instructions")
         if effect := self._effects.below(loop):
             raise Unsuitable(f"{effect.name} has a side effect")
+        if spread := self._spread.below(loop):
+            raise Unsuitable(f"{spread.name} runs across several fusions")
         if any(map(self._communication.at, loop.callee("condition").instructions)):
             raise Unsuitable("its condition communicates")
         if self._windows.below(loop) and (

@@ -11,7 +11,7 @@ from ..ir.attributes import int_lists_text
 from ..ir.builder import Builder
 from ..ir.groups import GroupMode, Ids, group_mode, id_count, validation_windows
 from ..p2p.pairs import odd_edges, pairs_of, wrap_edges
-from ..p2p.permutes import computations_in_loops, is_permute, why_not_decomposed
+from ..p2p.permutes import computations_in_loops, is_permute, make_plain, why_not_decomposed
 from ..p2p.windows import set_windows
 from .base import Bytes, Context
 
@@ -37,16 +37,23 @@ class CollectivePermuteCycleDecomposer:
         builder = Builder(module)
         in_loops = computations_in_loops(module)
         choose, suffixes = _CUTS[self.cut]
+
+        def is_wanted(permute: Instruction) -> bool:
+            is_cut = choose(pairs_of(permute)).any()
+            return bool(is_cut) and not why_not_decomposed(permute, self.threshold)
+
+        scope = in_loops if self.loops_only else module.computations(fused=False)
+        make_plain(scope, is_wanted, builder, context.changed)
         for computation in module.computations(fused=False):
             replacements = {}
             for permute in filter(is_permute, computation.instructions):
                 pairs = pairs_of(permute)
                 if not (chosen := choose(pairs)).any():
                     continue
-                if reason := why_not_decomposed(permute, self.threshold):
-                    context.skipped(permute.name, reason)
-                elif self.loops_only and computation not in in_loops:
+                if self.loops_only and computation not in in_loops:
                     context.skipped(permute.name, "it is not in a loop")
+                elif reason := why_not_decomposed(permute, self.threshold):
+                    context.skipped(permute.name, reason)
                 else:
                     replacements[permute] = _cut(permute, chosen, suffixes, module, builder)
                     more = f" and {chosen.sum() - 1} more" * bool(chosen.sum() > 1)

@@ -18,9 +18,11 @@ from ..p2p.chains import Chain
 from ..p2p.communication import Balance, Search, is_p2p
 from ..p2p.edges import ancestors, follow, sequence
 from ..p2p.pairs import are_halves, conflict, device_labels, has_ring, pairs_of
-from ..p2p.permutes import is_permute, why_not_decomposed
+from ..p2p.permutes import computations_in_loops, is_permute, make_plain, why_not_decomposed
 from ..p2p.spans import whole_span
 from .base import Bytes, Context
+
+_HANDING_ON = ("copy", "copy-start", "copy-done", "get-tuple-element")
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,11 @@ class CollectivePermuteDecomposer:
     combine: bool = False
 
     def run(self, module: Module, context: Context) -> Module:
-        reasons = {p: self._obstacle(p) for p in module.instructions(fused=False) if is_permute(p)}
-        if not reasons:
+        if not any(map(is_permute, module.instructions(fused=False))):
             return module
+        in_loops = computations_in_loops(module)
+        make_plain(in_loops, lambda p: not self._obstacle(p), Builder(module), context.changed)
+        reasons: dict[Instruction, str] = {}
         decomposer, balance = _Decomposer(module, context, self.combine), Balance(module)
         candidates = Search(lambda i: is_permute(i) and not self._obstacle(i))
         loops = [i for i in module.instructions(fused=False) if i.opcode == "while"]
@@ -52,9 +56,12 @@ class CollectivePermuteDecomposer:
             if sizes.of(body) <= MAX_COPIED_INSTRUCTIONS:
                 inline_calls(body, decomposer.builder, candidates.below)
             decomposer.run(body, [i for i in body.instructions if candidates.at(i) is i])
-        for permute in filter(is_permute, module.instructions(fused=False)):
-            reason = reasons.get(permute) or self._obstacle(permute)
-            context.skipped(permute.name, reason or "it is not in a loop's body")
+        for computation in module.computations(fused=False):
+            for permute in filter(is_permute, computation.instructions):
+                reason = computation in in_loops and (
+                    reasons.get(permute) or self._obstacle(permute)
+                )
+                context.skipped(permute.name, reason or "it is not in a loop's body")
         return module
 
     def _obstacle(self, permute: Instruction) -> str | None:
@@ -184,7 +191,7 @@ def _link(groups: list[list[Chain]]) -> None:
 
 def _sends_state(permute: Instruction) -> bool:
     value = permute.operands[0]
-    while value.opcode in ("copy", "get-tuple-element") and not value.control_predecessors:
+    while value.opcode in _HANDING_ON and not value.control_predecessors:
         value = value.operands[0]
     return value.opcode == "parameter"
 

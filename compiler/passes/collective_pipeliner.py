@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 from ..ir import Instruction, Module
 from ..ir.attributes import integer
 from ..ir.builder import Builder
-from ..ir.opcodes import COLLECTIVES, ELEMENTWISE
+from ..ir.opcodes import COLLECTIVES, ELEMENTWISE, is_collective, is_done, is_start
 from ..loops.counted import CountedLoop, Unsuitable, rewrite_loops
 from ..loops.editing import Expansion
 from ..loops.rotation import rotate
@@ -26,7 +26,7 @@ _MOVEMENT = (
     "dynamic-update-slice gather get-tuple-element iota opt-barrier pad partition-id reduce "
     "replica-id reshape reverse scatter slice transpose tuple"
 )
-_LIGHT = ELEMENTWISE.union(_MOVEMENT.split())
+_LIGHT = ELEMENTWISE.union(_MOVEMENT.split(), (f"{opcode}-done" for opcode in COLLECTIVES))
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class CollectivePipeliner:
             _bypass_barriers(loop, builder)
         obstacles = _obstacles_to_hoisting(loop)
         chosen = []
-        for collective in (i for i in loop.work if i.opcode in COLLECTIVES):
+        for collective in (i for i in loop.work if is_collective(i.opcode)):
             why_not_later = stores.why_not_deferred(collective)
             if direction == "forward":
                 reason = why_not_later
@@ -88,21 +88,31 @@ class CollectivePipeliner:
                 continue
             else:
                 reason = _why_not_hoisted(collective, obstacles, stores)
+            if stores.result(collective) is None:
+                reason = "it is in flight across the loop's edge"
             if reason := why_too_small(collective, self.threshold) or reason:
                 skipped(collective.name, reason)
             else:
                 chosen.append(collective)
         if not chosen:
             return None
-        head = ancestors(chosen) if direction == "backward" else stores.head_without(chosen)
+        results = filter(None, map(stores.result, chosen))
+        head = ancestors(results) if direction == "backward" else stores.head_without(chosen)
         when = "early" if direction == "backward" else "late"
         for collective in chosen:
             changed(collective.name, f"runs one trip {when} in {loop.instruction.name}")
         return rotate(loop, head, builder).expansion
 
 
+def _is_light(instruction: Instruction) -> bool:
+    if instruction.opcode == "fusion":
+        fused = instruction.callee("calls").instructions
+        return all(i.opcode == "parameter" or _is_light(i) for i in fused)
+    return instruction.opcode in _LIGHT
+
+
 def _candidate_test() -> Callable[[Instruction], bool]:
-    collectives, transfers = Search(lambda i: i.opcode in COLLECTIVES), Search(is_p2p)
+    collectives, transfers = Search(lambda i: is_collective(i.opcode)), Search(is_p2p)
 
     def is_candidate(loop: Instruction) -> bool:
         if not collectives.below(loop):
@@ -120,7 +130,7 @@ def _obstacles_to_hoisting(loop: CountedLoop) -> dict[Instruction, Instruction]:
     obstacles = {slot: slot for slot in loop.slots if slot not in predictable}
     for instruction in loop.work:
         inherited = [obstacles[p] for p in instruction.predecessors if p in obstacles]
-        if instruction.opcode not in _LIGHT and instruction.opcode not in COLLECTIVES:
+        if not _is_light(instruction) and not is_collective(instruction.opcode):
             obstacles[instruction] = inherited[0] if inherited else instruction
         elif inherited:
             is_barrier = instruction.opcode == "opt-barrier"
@@ -150,9 +160,9 @@ def _bypass_barriers(loop: CountedLoop, builder: Builder) -> None:
             if source not in obstacles or source in free:
                 free[instruction] = free.get(source, source)
         elif all(operand in free or operand not in obstacles for operand in instruction.operands):
-            if instruction.opcode in COLLECTIVES:
+            if is_collective(instruction.opcode):
                 instruction.redirect(free)
-            elif instruction.opcode in _LIGHT:
+            elif instruction.opcode in _LIGHT and not is_done(instruction.opcode):
                 free[instruction] = builder.copy(instruction, instruction.operands)
                 free[instruction].redirect(free)
     loop.body.sort()
@@ -186,14 +196,21 @@ class _Stores:
     ) -> frozenset[Instruction] | Instruction:
         for user in self._users[value]:
             if user is not self._loop.body.root:
-                ends = self._ends[user] if user.opcode in _LIGHT else user
+                ends = self._ends[user] if _is_light(user) else user
                 if isinstance(ends, Instruction):
                     return ends
                 slots |= ends
         return slots
 
-    def is_only_carried(self, value: Instruction) -> bool:
-        return self._users[value] == [self._loop.body.root]
+    def result(self, collective: Instruction) -> Instruction | None:
+        """Itself, or its done if that is its only user."""
+        users = self._users[collective]
+        if not is_start(collective.opcode):
+            return collective
+        return users[0] if len(users) == 1 and is_done(users[0].opcode) else None
+
+    def is_only_carried(self, collective: Instruction) -> bool:
+        return self._users[self.result(collective) or collective] == [self._loop.body.root]
 
     def why_not_deferred(self, collective: Instruction) -> str | None:
         ends = self._ends[collective]

@@ -77,3 +77,16 @@ def test_a_permute_outside_loops_stays():
     program = "HloModule m, num_partitions=4\nENTRY main {\nx = f32[2] parameter(0)\nROOT "
     _, remarks = check(program + permute("p", "x", 1) + "}", PASS)
     assert [str(remark) for remark in remarks] == ["p: it is not in a loop's body"]
+
+
+@pytest.mark.parametrize("pairs", [line(4), ring(4)])
+def test_a_compiled_permute_of_two_arrays_is_taken_apart(pairs):
+    both = "(f32[2], f32[2])"
+    body = f"""start = ({both}, {both}) collective-permute-start(x, y), channel_id=1, \
+source_target_pairs={pairs}
+  done = {both} collective-permute-done(start)
+  next_x = f32[2] get-tuple-element(done), index=1
+  next_y = f32[2] get-tuple-element(done), index=0"""
+    module, _ = check(counted_loop(body, dict.fromkeys("xy", "f32[2]"), 3), "pipeline-p2p")
+    assert not with_opcode(module, "collective-permute-start", "collective-permute")
+    assert [loop.name for loop in with_opcode(module, "while")] == ["loop-pipelined"]

@@ -52,6 +52,19 @@ def test_a_collective_moves_by_one_trip(program, direction, caller, body):
     assert known_trip_count(loop) == 3
 
 
+@pytest.mark.parametrize(
+    ("program", "body"),
+    [
+        (layers, "dot all-gather-start all-gather-done"),
+        (gradients, "all-reduce-start all-reduce-done dot"),
+    ],
+)
+def test_a_start_moves_with_its_done(program, body):
+    module, _ = check(program(4), f"async-collective-creator,{PASS}")
+    (loop,) = with_opcode(module, "while")
+    assert " ".join(outline(loop.callee("body"), *STEPS)) == body
+
+
 @pytest.mark.parametrize("trips", range(4))
 @pytest.mark.parametrize("program", [layers, gradients])
 def test_values_are_kept_at_few_trips(program, trips):

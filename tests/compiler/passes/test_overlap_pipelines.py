@@ -7,10 +7,11 @@ from hlosim.compiler.load import load_program
 from support.loops import SCHEMES, RandomProgram, check, line, messages, relay, ring
 from support.p2p import ideal_ring, simulate
 from support.passes import apply
-from support.shared import SHARED, needs_shared, shared_files
+from support.shared import shared_files
 
 SHAPES = [pytest.param(line(4), id="line"), pytest.param(ring(4), id="ring")]
 PIPELINES = ["overlap", *(f"pipeline-p2p:scheme={scheme}" for scheme in SCHEMES)]
+COMPILED = ["corpus/ring_attention_tiny/gpu-h100.hlo", "corpus/gpipe_forward_tiny/tpu-v5e.hlo"]
 PIPELINES += ["pipeline-p2p:cut=alternate"]
 
 
@@ -56,23 +57,21 @@ def test_random_programs_keep_their_values(seed):
     check(RandomProgram(seed).text, PIPELINES[seed % len(PIPELINES)])
 
 
-@pytest.mark.parametrize("path", shared_files("corpus/*_tiny/spmd.hlo"))
+@pytest.mark.parametrize("path", shared_files("corpus/*_tiny/spmd.hlo", *COMPILED))
 def test_tiny_real_programs_keep_their_values(path):
     """benchmarks/overlap.py tries each pass and pipeline by itself."""
     check(load_program(path), "collective-pipeliner,pipeline-p2p")
 
 
-@needs_shared
 @pytest.mark.parametrize(
-    ("name", "loops"), [("gpipe_train", 2), ("circular_train", 2), ("ring_attention", 1)]
+    ("scenario", "loops"), [("gpipe", 2), ("circular-pipeline", 2), ("ring-attention", 1)]
 )
-def test_the_loops_of_real_pipelines_are_rewritten(name, loops):
-    _, remarks = apply(SHARED / "corpus" / name / "spmd.hlo", "pipeline-p2p")
+def test_the_loops_of_real_pipelines_are_rewritten(scenario, loops):
+    _, remarks = apply(scenario, "pipeline-p2p")
     assert sum("stay in the loop" in text for text in messages(remarks, "changed")) == loops
 
 
-@needs_shared
-@pytest.mark.parametrize("name", ["fsdp_unrolled/spmd.hlo.gz", "ring_attention/spmd.hlo"])
-def test_overlap_hides_most_of_the_communication(name):
-    before, after = (simulate(SHARED / "corpus" / name, "h100", p) for p in ([], "overlap"))
+@pytest.mark.parametrize("scenario", ["fsdp-overlap", "ring-attention"])
+def test_overlap_saves_a_good_part_of_the_communication(scenario):
+    before, after = (simulate(scenario, "h100", passes) for passes in ([], "overlap"))
     assert after.step_time_s < before.step_time_s - before.breakdown.exposed_comm_s / 3
