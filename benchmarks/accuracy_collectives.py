@@ -19,6 +19,7 @@ import hlosim
 from hlosim.common.yaml_files import Document
 from hlosim.compiler.ir.groups import Groups
 from hlosim.simulator.calibration.figures import Figure, with_figures
+from hlosim.simulator.calibration.network_fit import fit_network
 from hlosim.simulator.calibration.series import Predictor, Series
 from hlosim.simulator.network import nccl
 from hlosim.topologies.catalog import choose_topology
@@ -53,7 +54,9 @@ def read_rows(folder):
     rows["regime"] = pd.cut(rows.bytes, [0, *REGIMES.values()], labels=list(REGIMES))
     # All sources' timings of one point are held out together, so none leaks into the fit.
     point = np.log2(rows.bytes) // 1 + np.log2(rows.devices) // 1 + rows.kind.map(KINDS.index)
-    rows["held_out"] = (point % 3 == 0) & (rows.system != "tpu_v6e") | (rows.system == "h200")
+    rows["held_out"] = (point % 3 == 0) | (rows.system == "h200") | (rows.source == "aws")
+    # TPUs have few rows, and some are twins, so one whole collective is held out.
+    rows.loc[rows.system.str.startswith("tpu"), "held_out"] = rows.kind == "reduce-scatter"
     rows["layout"] = rows.variant.where(rows.source == "xla", "")
     return rows
 
@@ -117,35 +120,53 @@ def print_table(title, rows, by="system"):
     table = rows.groupby([by, "regime"], observed=True).error.apply(cell).unstack()
     table.loc["all"] = rows.groupby("regime", observed=True).error.apply(cell)
     table = table.reindex(columns=list(REGIMES))
-    print(f"\n{title}: median / 90th percentile (rows)\n{table.fillna('').to_string()}")
+    print(f"\n{title}: median / 90th percentile (rows)\n{table.to_string(na_rep='')}")
 
 
 def disagreement(rows):
     """The gap between each two runs that timed one point."""
+    points = rows[~rows.system.str.startswith("tpu")].groupby(
+        ["system", "regime", "kind", "devices", "bytes"], observed=True
+    )
     gaps = [
-        (system, regime, max(pair) / min(pair) - 1)
-        for (system, regime, *_), point in rows.groupby(
-            ["system", "regime", "kind", "devices", "bytes"], observed=True
-        )
-        for pair in combinations(point.time_us, 2)
+        (" against ".join(sorted([a.source, b.source])), a.regime, max(ratio, 1 / ratio) - 1)
+        for _, point in points
+        for a, b in combinations(point.itertuples(), 2)
+        if (ratio := a.time_us / b.time_us) and "aiconfigurator" in (a.source, b.source)
     ]
-    return pd.DataFrame(gaps, columns=["system", "regime", "error"])
+    return pd.DataFrame(gaps, columns=["sources", "regime", "error"])
+
+
+def print_calibrations(rows):
+    print("\ncalibrate on two nodes, from the plain preset: median error of its held-out rows")
+    for system, own in rows[rows.source == "aws"].groupby("system"):
+        times_s = dict(zip(own.bytes, own.time_us / 1e6, strict=True))
+        series = Series(system, "all-reduce", Groups(np.arange(16), np.array([16])), times_s)
+        found = fit_network([series], choose_topology(Document(system[:4])).fit(16))
+        held = pd.DataFrame(found.samples).query("held_out")
+        errors = held[["before_s", "after_s"]].div(held.measured_s, axis=0).sub(1).abs().median()
+        nic = found.topology.network[1]
+        print(
+            f"{system:14} {errors.before_s:.1%} to {errors.after_s:.1%}, with NICs of "
+            f"{nic.bytes_per_s * 8e-9:.0f} Gb/s and {nic.latency_s * 1e6:.0f} us"
+        )
 
 
 def report(rows):
-    held = with_errors(rows[rows.held_out | (rows.system == "tpu_v6e")])
+    held = with_errors(rows[rows.held_out | rows.system.str.startswith("tpu")])
     node = held[(held.source == "aiconfigurator") & (held.system != "gb200")]
     xla = held[held.source == "xla"]
     print_table("One node, nccl-tests", node)
     print_table("One node, nccl-tests", node, "kind")
-    print_table(
-        "NCCL versions against each other", disagreement(rows[rows.source == "aiconfigurator"])
-    )
+    print_table("Sources against each other", disagreement(rows), "sources")
     print_table("Two nodes, all-reduce", held[held.source == "aws"])
     print_table("gb200 rack, 2 to 18 nodes", xla[xla.nodes > 1], "kind")
     print_table("XLA's table, with xla_overhead", xla)
     print_table("XLA's table, without it", with_errors(xla, xla_overhead=False))
-    print_table("TPUs (both tpu_v6e rows are fitted)", held[held.system.str.startswith("tpu")])
+    tpu = held[held.system.str.startswith("tpu")]
+    print_table("TPUs, held out", tpu[tpu.held_out])
+    print_table("TPUs, fitted rows", tpu[~tpu.held_out])
+    print_calibrations(rows)
 
 
 def fit(rows):

@@ -27,5 +27,5 @@ runtime:
   ordered_streams: true
   launch_time: 7.8 us
   channel_bandwidth: 23.5 GB/s
-  xla_launch_time: 14.0 us
+  xla_launch_time: 14 us
   xla_slowdown: 1.14

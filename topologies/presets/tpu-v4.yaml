@@ -3,6 +3,6 @@
 device: tpu-v4
 slice: {pod: [16, 16, 16], wraps: whole cubes, cube: 4}
 network:
-  - {kind: ring, bandwidth: 45 GB/s, latency: 1 us, efficiency: 0.98, p2p_efficiency: 0.8}
+  - {kind: ring, bandwidth: 45 GB/s, latency: 1 us, efficiency: 0.98, p2p_efficiency: 0.81}
 runtime: {library: tpu, launch_time: 3.6 us, multi_axis_efficiency: 0.57}
 unvalidated: No measurement backs the collectives of tpu-v4; they use tpu-v5p's efficiencies.
