@@ -20,7 +20,7 @@ from .text import label as shortened
 
 _MOST_BARS = 40
 _MOST_COLOURS = 10
-_MOST_TICKS = 10
+_MOST_TICKS = 8
 _MOST_PANELS = 6
 _LOG_SPAN = 8  # values that span this factor get a logarithmic axis
 _PARTS = {

@@ -18,6 +18,7 @@ from ...reports.sweep_table import Figures
 from .jobs import Job, Parcel, build, passing_failure, run_job
 
 _CONNECT_TIMEOUT_S = 10
+_SILENT = logging.CRITICAL + 1  # Dask logs tracebacks for what we report in a line
 
 
 class DaskWorkers:
@@ -75,7 +76,7 @@ def _start(stack: ExitStack, count: int) -> Any:
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         memory_limit=0,  # a worker that Dask pauses would keep its program, and never resume
-        silence_logs=logging.CRITICAL,
+        silence_logs=_SILENT,
     )
     client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
     client.run(_prepare_worker, gc.get_threshold())
@@ -88,7 +89,7 @@ def _prepare_worker(gc_thresholds: tuple[int, int, int]) -> None:
 
 
 def _connect(stack: ExitStack, address: str) -> Any:
-    stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
+    stack.enter_context(silence_logging_cmgr(_SILENT))
     try:
         client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:

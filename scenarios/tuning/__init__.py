@@ -11,6 +11,7 @@ from ...common.units import BYTES
 from ...reports.sweep_files import write_table
 from ...reports.sweep_table import Figures, Label, Row, Sweep
 from ...reports.tuning import Advice, Tuned
+from ...topologies.placement import MeshPlacement
 from ..scenario import Scenario, open_scenario
 from ..sweep.evaluator import Evaluator, Resources
 from ..sweep.grid import Choice, Grid
@@ -140,7 +141,10 @@ def _advice(
 ) -> list[Advice]:
     steps = {p.name: p for p in passes_of(winner.settings.passes) if p.name in changed_by}
     found = [advice for step in steps.values() if (advice := advice_for(step, on_tpu))]
-    if winner.settings.placement != base.settings.placement:
-        remark = "no flag exists: order the devices so when you build the jax.sharding.Mesh"
+    if (placement := winner.settings.placement) != base.settings.placement:
+        remark = "no flag exists: it is the order of the devices in your jax.sharding.Mesh"
+        if isinstance(placement, MeshPlacement):
+            sizes = (f"{axis} ({placement.mesh.get(axis)})" for axis in placement.axes)
+            remark += f"\nneighbouring devices first: {', '.join(sizes)}"
         found.append(Advice("placement", [], remark))
     return found
