@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..common.arrays import ranges_text
 from .text import csv_cell, label
-from .timeline import Timeline
+from .timeline import MAX_TEXT, Timeline
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,5 +62,5 @@ def csv_text(sides: Mapping[str, Timeline]) -> str:
     for side, timeline in sides.items():
         for row in _rows(timeline):
             cells = (side, *row)[first:]
-            writer.writerow([csv_cell(label(c, 2000)) if type(c) is str else c for c in cells])
+            writer.writerow([csv_cell(label(c, MAX_TEXT)) if type(c) is str else c for c in cells])
     return file.getvalue()

@@ -13,6 +13,7 @@ from .folding import Folding, LikeDevices
 from .text import counted, label
 
 CRITICAL_PATH = "critical path"
+MAX_TEXT = 500  # characters; each execution of an op repeats its text
 
 _FEWEST_SETS = 8  # with no room for these, events are merged rather than devices left out
 _MAX_EXPANDED_OPS = 1_000_000
@@ -87,9 +88,9 @@ class Timeline:
             return {}
         source, plan = self.outcome.explanation.sources.of(instruction), self._simulation.plan
         found: dict[str, Any] = {
-            "opcode": instruction.opcode,
-            "source": source.location,
-            "op_name": source.op_name,
+            "opcode": label(instruction.opcode),
+            "source": label(source.location, MAX_TEXT),
+            "op_name": label(source.op_name, MAX_TEXT),
         }
         if isinstance(record, Run):
             cost = plan.costs[instruction]

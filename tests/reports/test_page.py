@@ -130,3 +130,11 @@ def test_a_comparison_shows_both_timelines_the_gains_and_what_moved(tmp_path, op
     page.locator("#timeline").scroll_into_view_if_needed()
     page.mouse.move(*point_at(page, 50, "compute"), steps=2)
     expect(page.locator("#timeline .hovertext")).to_contain_text("100 ms, from 0")
+
+
+def test_the_names_of_two_sides_stay_text_in_plots(tmp_path, open_report):
+    other = topology(tier("switch", 4, 5), name="<b>$\\frac{$</b>")
+    hlosim.compare(reduce_then_dots().text, topology=NETWORK, topology2=other).save(tmp_path)
+    page = open_report(tmp_path)
+    for plot in ("#waterfall", "#timeline", "#memory"):
+        expect(page.locator(plot)).to_contain_text(other["name"])
