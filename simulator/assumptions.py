@@ -64,4 +64,6 @@ def _network_doubts(engine: Engine) -> list[str]:
     spans = {span for op in ops for span in engine.network.spans(op)}
     crossed = sorted({level.index for span in spans for level in span.levels})
     doubts = [topology.unvalidated, *(topology.network[tier].unvalidated for tier in crossed)]
+    if topology.runtime.library != "ideal" and any(op.kind.endswith("broadcast") for op in ops):
+        doubts.append("No measurement backs the time of a collective-broadcast.")
     return list(dict.fromkeys(filter(None, doubts))) if crossed else []

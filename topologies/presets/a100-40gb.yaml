@@ -10,6 +10,7 @@ network:
     latency: 0.87 us
     efficiency: 0.756
     p2p_efficiency: 0.774
+    unvalidated: No measurement backs the collectives of a100-40gb; they use the figures of a100.
   - name: NIC
     kind: switch
     bandwidth: 200 Gb/s

@@ -8,7 +8,7 @@ from pytest import approx
 
 import hlosim
 from hlosim.simulator.network.nccl import FITTED
-from support.ideal import GB, Program, tier
+from support.ideal import GB, Program, tier, topology
 
 MIB = 2**20
 SIZE = 64 * GB // 10  # divides evenly among every group here
@@ -23,10 +23,10 @@ def transfer(kind, size_bytes, devices, peers=None, node=None, nic=None, **runti
     return result.step_time_s, result.events.algorithm.max()
 
 
-def on_preset(kind, size_bytes, devices, topology="h100", peers=None):
+def on_preset(kind, size_bytes, devices, preset="h100", peers=None):
     program = Program(devices)
     program.collective(kind, size_bytes, peers)
-    return hlosim.simulate(program.text, topology)
+    return hlosim.simulate(program.text, preset)
 
 
 @pytest.mark.parametrize(("kind", "laps"), [("all-gather", 1), ("all-reduce", 2)])
@@ -133,3 +133,14 @@ def test_a_result_says_when_it_crosses_a_tier_that_is_not_validated():
 def test_a_figure_of_another_library_is_refused():
     with pytest.raises(hlosim.InputError, match="multi_axis_efficiency applies only with"):
         transfer("all-gather", GB, 8, multi_axis_efficiency=0.5)
+
+
+def test_a_broadcast_sends_the_whole_buffer_along_the_ring_and_is_not_validated():
+    text = f"""HloModule m, replica_count=8
+    ENTRY main {{
+      x = s8[{SIZE}] parameter(0)
+      ROOT y = s8[{SIZE}] collective-broadcast(x), replica_groups={{{{0,1,2,3,4,5,6,7}}}}
+    }}"""
+    result = hlosim.simulate(text, topology(tier("switch", 8, 400), runtime={"library": "nccl"}))
+    assert result.step_time_s == approx(SIZE / 400e9)
+    assert "collective-broadcast" in result.assumptions[-1]
