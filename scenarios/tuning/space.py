@@ -19,6 +19,8 @@ AS_GIVEN = "as given"
 
 _GATHERS_AND_REDUCTIONS = ("all-gather", "all-reduce", "reduce-scatter")
 _MOST_THRESHOLDS = 2
+# A longer ring makes a far larger program: try one only where an estimate favours it.
+_LONGEST_RING = 16
 
 
 # One place in the list of passes: it is empty, or holds one of these.
@@ -72,7 +74,10 @@ def _knobs(ops: list[Communication], has_loops: bool, is_global: bool, limit: st
     knobs = [["partition:choice=cost"]] if is_global else []
     if collectives:
         options = [":only_if_faster=true", "", ":directions=one", ":directions=both"]
-        knobs += [["simplify"], _forms("collective-matmul", options, collectives)]
+        rings = _forms("collective-matmul", options, collectives)
+        if max(op.peers.size for op in collectives) > _LONGEST_RING:
+            rings = [*(f"{form}:max_group_size={_LONGEST_RING}" for form in rings), rings[0]]
+        knobs += [["simplify"], rings]
     if len(collectives) > 1:
         total_bytes = sum(op.size_bytes for op in collectives)
         # A larger limit changes nothing once a smaller one takes everything.
