@@ -2,6 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+from zlib import crc32
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,14 @@ class Mesh:
         return dict(self.axes)[name]
 
     def __hash__(self) -> int:
-        return hash((self.name, self.axes, self.device_ids[:8]))  # there may be 100,000 ids
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return _lasting_hash(self.name, self.axes, self.device_ids[:8])  # there may be 100,000 ids
 
 
-@dataclass(frozen=True, order=True)
-class AxisRef:
+class AxisRef(NamedTuple):
     """The part of size `size` of a mesh axis that follows a part of size `pre_size`.
 
     A whole axis has `pre_size` 1 and the axis's own size.
@@ -46,3 +52,15 @@ class TensorSharding:
     dims: tuple[DimSharding, ...]
     replicated_axes: tuple[AxisRef, ...] = ()
     unreduced_axes: tuple[AxisRef, ...] = ()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return _lasting_hash(hash(self.mesh), self.dims, self.unreduced_axes)
+
+
+def _lasting_hash(*fields: object) -> int:
+    """Shardings are hashed millions of times, so they keep the result, even in a pickle."""
+    return crc32(repr(fields).encode())

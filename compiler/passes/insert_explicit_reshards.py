@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from ...common.units import format_time
 from ..ir import Module
 from ..sharding.by_cost import CostChooser, step_time_s
-from ..sharding.checks import check_meshes, require_shardy_form
+from ..sharding.checks import check_meshes
 from ..sharding.explicit import insert_reshards, shardy_plan
 from .base import Context
 
@@ -23,7 +23,6 @@ class InsertExplicitReshards:
     choice: Literal["shardy", "cost"] = "shardy"
 
     def run(self, module: Module, context: Context) -> Module:
-        require_shardy_form(module)
         other = module.clone() if self.choice == "cost" else None
         log = insert_reshards(module, shardy_plan)
         if other:
@@ -33,7 +32,7 @@ class InsertExplicitReshards:
             if chooser.departures and _is_faster(other, module, context):
                 module, log = other, other_log
                 for op, ours_s, shardy_s in chooser.departures:
-                    context.note(op.name, f"alone, it takes {_against(ours_s, shardy_s)}")
+                    context.changed(op.name, f"alone, it takes {_against(ours_s, shardy_s)}")
         for name, message in log:
             context.changed(name, message)
         return module

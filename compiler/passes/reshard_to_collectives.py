@@ -5,7 +5,6 @@ from typing import ClassVar
 
 from ..ir import Instruction, Module
 from ..ir.builder import Builder
-from ..sharding.checks import require_shardy_form
 from ..sharding.explicit import sdy_op
 from ..sharding.steps import Step, reshard_steps
 from ..sharding.tiling import declared, is_single_device
@@ -19,8 +18,7 @@ class ReshardToCollectives:
     name: ClassVar[str] = "reshard-to-collectives"
 
     def run(self, module: Module, context: Context) -> Module:
-        require_shardy_form(module)
-        builder, found = Builder(module), False
+        builder, found, needless = Builder(module), False, []
         for computation in module.computations(fused=False):
             replacements = {}
             for op in computation.instructions:
@@ -36,9 +34,14 @@ class ReshardToCollectives:
                 for step in steps:
                     value = _collective(builder.at(op), step, value)
                 replacements[op] = value
-                kinds = ", ".join(step.kind for step in steps) or "nothing"
-                context.changed(op.name, f"{source} to {target} takes {kinds}")
+                if steps:
+                    kinds = ", ".join(step.kind for step in steps)
+                    context.changed(op.name, f"{source} to {target} takes {kinds}")
+                else:
+                    needless.append(op.name)
             computation.replace(replacements)
+        for name in needless:
+            context.changed(name, "removed: its operand is sharded so already")
         if not found:
             context.skipped("", "there is no sdy.reshard; insert-explicit-reshards makes them")
         return module

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from ..ir import Module
 from ..ir.opcodes import is_collective
-from ..sharding.checks import check_meshes, doubts, require_shardy_form
+from ..sharding.checks import check_meshes, doubts
 from ..sharding.partitioner import partition
 from ..sharding.reverse import ReverseMethod
 from .base import Context
@@ -23,7 +23,6 @@ class SpmdPartitioner:
     reverse: ReverseMethod = "direct"
 
     def run(self, module: Module, context: Context) -> Module:
-        require_shardy_form(module)
         check_meshes(module)
         assumptions = doubts(module)
         local, more = partition(module, self.reverse)

@@ -6,22 +6,6 @@ from ..ir.opcodes import ELEMENTWISE
 from .tiling import declared, is_single_device
 
 
-def require_shardy_form(module: Module) -> None:
-    """XLA's older annotations are read by sharding-propagation alone."""
-    for op in module.instructions(fused=False):
-        text = op.attrs.get("sharding", "{replicated}")
-        if not op.shardings and (
-            "devices=" in text
-            or "manual" in text
-            or "xla.sdy." in op.attrs.get("frontend_attributes", "")
-            or "xla.sdy." in op.attrs.get("custom_call_target", "")
-        ):
-            raise InputError(
-                f"{module.place(op)} has its sharding in XLA's form, not in Shardy's; "
-                "run sharding-propagation first, or the pipeline partition"
-            )
-
-
 def check_meshes(module: Module) -> None:
     for computation in module.computations(fused=False):
         results = computation.annotations.get("result_shardings", ())

@@ -127,12 +127,18 @@ def _agreed(rule: Rule, projections: Sequence[Projection]) -> list[Axes] | None:
 def _greedy(
     rule: Rule, projections: Sequence[Projection], element_counts: Sequence[int]
 ) -> list[Axes]:
-    support: Counter[tuple[int, Axes]] = Counter()
-    for projection, count in zip(projections, element_counts, strict=True):
-        for factor, axes in projection.items():
-            for length in range(len(axes)):
-                support[factor, axes[: length + 1]] += count
-    candidates = [(factor, axes, count) for (factor, axes), count in support.items()]
+    def support(factor: int, prefix: Axes) -> int:
+        held = (projection.get(factor, ()) for projection in projections)
+        pairs = zip(held, element_counts, strict=True)
+        return sum(count for axes, count in pairs if axes == prefix or extends(axes, prefix))
+
+    prefixes = {
+        (factor, axes[: length + 1])
+        for projection in projections
+        for factor, axes in projection.items()
+        for length in range(len(axes))
+    }
+    candidates = [(factor, axes, support(factor, axes)) for factor, axes in prefixes]
     chosen: list[Axes] = [()] * len(rule.sizes)
 
     def rank(candidate: tuple[int, Axes, int]) -> tuple[int, int, int, int, int, Axes]:

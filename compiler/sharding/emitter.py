@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -19,6 +20,7 @@ from .axes import Axes, shard_count
 from .tiling import Tiling
 
 Start = Instruction | int  # an s32 scalar, or a number that is the same on every device
+_LAYOUTS = "operand_layout_constraints"  # a custom call's; it repeats the operands' shapes
 
 
 @dataclass(eq=False, slots=True)
@@ -88,6 +90,9 @@ class Emitter:
         made.shardings = made.control_predecessors = ()
         made.attrs.pop("sharding", None)
         made.attrs.update(attrs)
+        if text := made.attrs.get(_LAYOUTS):
+            sizes = iter(leaf.dims for operand in operands for leaf in operand.shape.leaves)
+            made.attrs[_LAYOUTS] = re.sub(r"\[.*?\]", lambda _: _sizes_text(next(sizes, ())), text)
         if "channel_id" in made.attrs and is_collective(made.opcode):
             made.attrs["channel_id"] = self.build.fresh_channel()
         return made
@@ -116,6 +121,8 @@ class Emitter:
         return self._scalars[mesh]
 
     def shard_index(self, mesh: Mesh, axes: Axes) -> Instruction:
+        if axes and axes == grid.all_axes(mesh):
+            return self._position(mesh)
         index: Instruction | None = None
         for axis in axes:
             step = grid.stride(mesh, axis)
@@ -271,6 +278,10 @@ class Emitter:
         if len(targets) == self._state.partition_count:
             self._senders[made] = sources[np.argsort(targets)]
         return made
+
+
+def _sizes_text(sizes: Sequence[int]) -> str:
+    return f"[{','.join(map(str, sizes))}]"
 
 
 @lru_cache(maxsize=256)

@@ -54,16 +54,15 @@ class _Inserter:
         if computation in self._done:
             return
         self._done.add(computation)
-        # A rule may depend on what produces the operands, so decide before anything changes.
-        plans = {op: self._plan(op) for op in computation.instructions}
         seen_as: dict[Instruction, Instruction] = {}
         order = []
-        for op, plan in plans.items():
+        for op in computation.instructions:
             is_element = op.opcode == "get-tuple-element" and op.operands[0] in seen_as
             op.redirect(seen_as)
             if is_element:
                 seen_as[op] = op.operands[0].operands[int(op.attrs["index"])]
                 continue
+            plan = self._plan(op)
             self._fit_operands(op, plan)
             value = self._fit_results(op, plan) if plan else op
             if op.opcode == "sdy.reshard" and _gained(op.operands[0], declared(op)[0]):

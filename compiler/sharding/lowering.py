@@ -17,7 +17,7 @@ from .local_rules import evenly, local_rule
 from .reducers import identity, reducer_opcodes
 from .resharding import local_shape, reshard
 from .reverse import ReverseMethod, lower_reverse
-from .rules import rule_of, signature
+from .rules import known_rule, rule_of, signature
 from .tiling import Tiling, in_axes_of, replicated, simplified
 
 # A partial sum may pass through these: in all operands at once, or in just one.
@@ -93,7 +93,8 @@ class Lowering:
 
 
 def _decide(op: Instruction, tilings: tuple[Tiling, ...]) -> _Decision:
-    shapes, full = tensors_of(op), rule_of(op)
+    # A written rule may be wrong, so it counts only for what we cannot see into.
+    shapes, full = tensors_of(op), rule_of(op) if op.opcode == "custom-call" else known_rule(op)
     count = len(shapes) - len(op.shape.leaves)
     what = string(op, "custom_call_target") or op.opcode
     if full is None or not full.fits(op):

@@ -29,8 +29,12 @@ _ELEMENTWISE_TARGETS = (
 
 
 def rule_of(op: Instruction) -> Rule | None:
-    if text := op.annotations.get("sharding_rule"):
-        return parse_rule(text)
+    """The one written on it, or else that of its opcode."""
+    text = op.annotations.get("sharding_rule")
+    return parse_rule(text) if text else known_rule(op)
+
+
+def known_rule(op: Instruction) -> Rule | None:
     if op.opcode == "custom-call":
         make = _CUSTOM_CALLS.get(string(op, "custom_call_target"))
     else:

@@ -68,7 +68,8 @@ def gather_rule(op: Instruction, builder: RuleBuilder) -> None:
         else:
             builder.add(dims.operand.dims[source], [source, None, dim], Kind.NEED_REPLICATION)
     for source in dims.collapsed:
-        builder.add_to(0, source, Kind.REDUCTION)
+        is_single = dims.operand.dims[source] == 1
+        builder.add_to(0, source, Kind.NEED_REPLICATION if is_single else Kind.REDUCTION)
     if dims.index_vector_dim < dims.indices.rank:
         builder.add_to(1, dims.index_vector_dim, Kind.NEED_REPLICATION)
 

@@ -104,6 +104,8 @@ def simplified(tiling: Tiling) -> Tiling:
 
 def tilings_of(shardings: Sequence[TensorSharding | None], shape: Shape) -> tuple[Tiling, ...]:
     """One per leaf. No sharding means replicated."""
+    if not shape.is_tuple:
+        return (tiling_of(shardings[0] if shardings else None, shape.rank),)
     leaves = shape.leaves
     given = shardings or (None,) * len(leaves)
     return tuple(tiling_of(one, leaf.rank) for one, leaf in zip(given, leaves, strict=True))
@@ -117,11 +119,7 @@ def declared(instruction: Instruction) -> tuple[Tiling, ...]:
 
 def leaf_slices(shape: Shape) -> list[slice]:
     """For each element of a tuple, where its leaves lie among the tuple's."""
-    found, start = [], 0
-    for element in shape.elements:
-        found.append(slice(start, start + len(element.leaves)))
-        start += len(element.leaves)
-    return found
+    return [shape.leaf_range(index) for index in range(len(shape.elements))]
 
 
 def in_axes_of(tiling: Tiling, mesh: Mesh) -> Tiling | None:

@@ -4,6 +4,7 @@ import math
 import re
 
 from hlosim.compiler.ir.opcodes import is_collective
+from hlosim.compiler.sharding.tiling import declared
 
 MESHES = (
     {"a": 2},
@@ -65,6 +66,13 @@ def reshard(mesh, dims, source, target, order=None):
     return function(mesh, [(kind, source)], (kind, target), body, order)
 
 
+def matmul(mesh, sizes, lhs, rhs, result):
+    m, k, n = sizes
+    a, b, c = tensor([m, k]), tensor([k, n]), tensor([m, n])
+    body = f"%r = stablehlo.dot %x, %y {on(result)} : ({a}, {b}) -> {c}"
+    return function(mesh, [(a, lhs), (b, rhs)], (c, result), body)
+
+
 def random_sharding(random, mesh, rank, unreduced=False):
     """Now and then an axis is left out, or only a part of it is used."""
     lists = [[] for _ in range(rank + unreduced)]
@@ -97,3 +105,9 @@ def collectives(module):
     """Each as its opcode and result, such as `all-gather f32[8,4]`."""
     ops = module.instructions(fused=False)
     return [f"{op.opcode} {op.shape}" for op in ops if is_collective(op.opcode)]
+
+
+def outline(module):
+    """Each array that the entry computes, as its opcode and sharding."""
+    ops = (op for op in module.entry.instructions if op.operands and op.shape.rank)
+    return [f"{op.opcode} {declared(op)[0]}" for op in ops]

@@ -1,17 +1,23 @@
 """Shardy's own passes, through jaxlib, as an oracle for ours."""
 
 import re
+from contextlib import suppress
+from fractions import Fraction
 from functools import cache
 
 from hlosim.compiler.ir.graph import post_order
 from hlosim.compiler.passes.base import Context
 from hlosim.compiler.passes.registry import pass_class
+from hlosim.compiler.sharding.axes import shard_count
 from hlosim.compiler.sharding.tiling import declared
 from hlosim.compiler.stablehlo import mlir
 from hlosim.compiler.stablehlo.reader import read_stablehlo
 
+from .shared import read
+
 INSERT_RESHARDS = "func.func(sdy-insert-explicit-reshards{enable-full-version=true})"
 TO_COLLECTIVES = "func.func(sdy-reshard-to-collectives)"
+CRASHES_JAXLIB = "reshape_to_scalar_with_overflow"  # its rule does not fit its shapes
 
 
 def shardy(text, pipeline):
@@ -70,3 +76,32 @@ def upstream_modules(text):
                 named = dict.fromkeys(re.findall(r"@([\w.$]+)", functions[caller]))
                 needed += [callee for callee in named if callee in functions.keys() - set(needed)]
             yield name, "\n".join([pieces[0], *meshes, *(functions[own] for own in needed)])
+
+
+def agrees(text):
+    """Raises `MlirError` if jaxlib rejects the text."""
+    expected = read_stablehlo(shardy(text, INSERT_RESHARDS))
+    return dataflow(ours(text, "insert-explicit-reshards")) == dataflow(expected)
+
+
+def upstream_verdicts(path):
+    """By name, whether we agree. Modules that jaxlib or its pass rejects are left out."""
+    verdicts = {}
+    for name, text in upstream_modules(read(path)):
+        if name != CRASHES_JAXLIB:
+            with suppress(mlir.MlirError):
+                verdicts[name] = agrees(text)
+    return verdicts
+
+
+def sent_share(module):
+    """What a device sends in a module's Shardy collectives, as a share of the whole array."""
+    total = Fraction()
+    for op in module.instructions():
+        held = Fraction(1, shard_count(declared(op)[0].axes))
+        if op.opcode == "sdy.collective_permute":
+            total += held
+        elif op.opcode in ("sdy.all_gather", "sdy.all_to_all"):
+            lists = op.annotations.get("axes") or [move[0] for move in op.annotations["moves"]]
+            total += held - held / shard_count(axis for axes in lists for axis in axes)
+    return total
