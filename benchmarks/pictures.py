@@ -44,6 +44,8 @@ def main() -> None:
         screenshot(folder / "report.html", IMAGES / "report.png")
         hlosim.compare(COMPARED).save(folder)
         stack([folder / "waterfall.png", folder / "timeline.png"], IMAGES / "compare.png")
+        hlosim.sweep("bandwidth-sweep", out=folder)
+        stack([folder / "curves.png"], IMAGES / "sweep.png")
 
 
 if __name__ == "__main__":
