@@ -57,6 +57,9 @@ class Simulator:
     def peak_memory_bytes(self, module: Module) -> int:
         return memory_profile(module, self._device).peak_bytes
 
+    def live_bytes(self, module: Module) -> dict[Instruction, int]:
+        return memory_profile(module, self._device).live_bytes
+
 
 class ModuleTimings:
     """Estimates that need no run: every instruction by itself."""

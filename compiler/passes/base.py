@@ -42,6 +42,9 @@ class Costs(Protocol):
 
     def peak_memory_bytes(self, module: Module) -> int: ...
 
+    def live_bytes(self, module: Module) -> dict[Instruction, int]:
+        """The most memory that is in use while each instruction runs."""
+
 
 @dataclass(frozen=True)
 class Remark:

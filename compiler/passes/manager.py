@@ -77,21 +77,26 @@ def _try(module: Module, trial: list[Step], rest: list[Step], costs: Costs) -> l
     with_s, without_s = (costs.step_time_s(_latest(s, module)) for s in (with_trial, without))
     if with_s >= without_s * (1 - 1e-9):  # rounding is no gain
         reason = f"the step takes {format_time(with_s)} with it, {format_time(without_s)} without"
-    elif (
-        costs.peak_memory_bytes(_latest(with_trial, module))
-        > (limit_bytes := _memory_limit_bytes(rest, costs))
-        >= costs.peak_memory_bytes(_latest(without, module))
+    elif limit_bytes := _limit_broken(
+        *(_latest(s, module) for s in (with_trial, without)), rest, costs
     ):
-        reason = f"the program fits in {format_bytes(limit_bytes)} of memory only without it"
+        reason = f"with it, the program needs more than {format_bytes(limit_bytes)} of memory"
     else:
         return with_trial
     undone = (Remark("note", "", f"not applied: {reason}"),)
     return [Stage(s.step, module, undone if s.changed else s.remarks) for s in tried] + without
 
 
-def _memory_limit_bytes(steps: list[Step], costs: Costs) -> float:
-    limits = (getattr(step, "memory_limit", None) for step in steps)
-    return min(filter(None, limits), default=costs.memory_capacity_bytes)
+def _limit_broken(tried: Module, plain: Module, rest: list[Step], costs: Costs) -> float | None:
+    """The device's memory if only `plain` fits it, or a pass's limit if `plain` comes closer."""
+    limits = (getattr(step, "memory_limit", None) for step in rest)
+    asked_bytes = min(filter(None, limits), default=None)
+    limit_bytes: float = asked_bytes or costs.memory_capacity_bytes
+    if (tried_bytes := costs.peak_memory_bytes(tried)) <= limit_bytes:
+        return None
+    plain_bytes = costs.peak_memory_bytes(plain)
+    is_better = plain_bytes < tried_bytes if asked_bytes else plain_bytes <= limit_bytes
+    return limit_bytes if is_better else None
 
 
 def _apply(step: Pass, module: Module, costs: Costs) -> Stage:
