@@ -49,6 +49,8 @@ def fit_profile(path: Path, module: Module, topology: Topology) -> Fit:
         for op, time_s in medians_s.items()
     ]
     notes = ["op_times repeat the trace, so their error says nothing of other programs."]
+    if topology.device.kind == "gpu":
+        notes.append("They leave out the gaps between kernels, of 1 to 2 us each.")
     if unknown:
         notes.append(
             f"{unknown_share:.1%} of the traced time is in ops that the program lacks, "
