@@ -14,6 +14,10 @@ from .shape import TOKEN, Shape, tuple_shape
 from .shape_rules import RULES, VARIADIC, Invalid, Rule, check_reducer, require, same
 
 _NOT_ARRAYS = frozenset({"tuple", "token", "opaque"})
+_CALLEE_COUNTS = {
+    **dict.fromkeys(("async-start", "call", "call-start", "fusion", "fusion-start"), 1),
+    "while": 2,
+}
 _CHECKED_LITERAL_BYTES = 2**16  # larger constants are parsed only if they are evaluated
 
 
@@ -88,6 +92,7 @@ def _check_while(op: Instruction) -> None:
 
 def _check_conditional(op: Instruction) -> None:
     require(len(op.operands) == len(op.branches) + 1 > 1, "needs one operand for each branch")
+    require(len(op.callees) == len(op.branches), "names computations that are not its branches")
     selector = op.operands[0].shape
     is_valid = selector == Shape("s32") or (selector == Shape("pred") and len(op.branches) == 2)
     require(is_valid, "needs an s32 selector, or a pred and two branches")
@@ -172,7 +177,11 @@ class _Checker:
             raise Invalid(f"uses {missing.name}, which does not come before it")
         if "channel_id" in op.attrs:
             require(0 <= attributes.integer(op, "channel_id") < 2**63, "has a bad channel_id")
-        if op.opcode.endswith("-start"):
+        if op.called and (count := _CALLEE_COUNTS.get(op.opcode)) and len(op.callees) != count:
+            raise Invalid(f"names {len(op.callees)} computations, but {op.opcode} takes {count}")
+        if op.opcode.endswith("-update"):
+            require(op.operands and op.operands[0].shape.is_tuple, "needs a start to continue")
+        elif op.opcode.endswith("-start"):
             work = synchronous_form(op)
             require(not is_start(work.opcode) and not is_done(work.opcode), "is no opcode")
             self._check_work(work)
