@@ -46,7 +46,7 @@ def figures_table(rows: Sequence[Row]) -> list[str]:
 
 def _cells(figures: Figures) -> list[str | Cell]:
     if figures.error:
-        return [""] * 5 + ["deadlock" if figures.error_kind == "deadlock" else "failed"]
+        return [*[""] * 5, "deadlock" if figures.error_kind == "deadlock" else "failed"]
     times_s = figures.step_time_s, figures.compute_s, figures.exposed_comm_s, figures.idle_s
     return [
         *(Cell(format_time(time_s), time_s) for time_s in times_s),

@@ -41,6 +41,12 @@ def test_one_table_wherever_it_runs(client, program, monkeypatch):
         assert_frame_equal(table, alone, check_exact=True)
 
 
+def test_the_tuner_takes_the_same_path_on_a_cluster(client, program):
+    alone = hlosim.tune(program, topology=RING, budget=12).to_dict()
+    address = client.scheduler.address
+    assert hlosim.tune(program, topology=RING, budget=12, scheduler=address).to_dict() == alone
+
+
 def test_a_local_cluster_listens_on_loopback_alone_and_has_no_dashboard(client):
     (worker_pid,) = client.run(lambda: __import__("os").getpid()).values()
     sockets = [s for pid in (None, worker_pid) for s in psutil.Process(pid).net_connections()]
