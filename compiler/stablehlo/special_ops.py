@@ -96,8 +96,18 @@ def _top_k(converter: Converter, site: Site) -> Results:
     return converter.unpack(site, top)
 
 
-def _rng(converter: Converter, site: Site) -> Results:
-    site.operands.pop()  # the shape, which the result has too
+def _already_static(converter: Converter, site: Site) -> Results:
+    """The last operand is the shape of the result, whose type gives it too."""
+    site.operands.pop()
+    for hint in ("known_expanding_dimensions", "known_nonexpanding_dimensions"):
+        site.attributes.pop(hint, None)
+    return [converter.plain(site, BY_NAME[site.name.replace("dynamic_", "")])]
+
+
+def _pad(converter: Converter, site: Site) -> Results:
+    """HLO has no spelling for the padding of a scalar, which changes nothing."""
+    if not site.operands[0].shape.rank:
+        return site.operands[:1]
     return [converter.plain(site, BY_NAME[site.name])]
 
 
@@ -205,10 +215,10 @@ def _old_dot(converter: Converter, site: Site) -> Results:
 
 def _other(converter: Converter, site: Site) -> Results:
     """Expand it as jaxlib would, or else keep it under its own name."""
-    if site.name.startswith(("chlo.", "stablehlo.")) and (results := _expand(converter, site)):
-        return results
-    if site.op.regions or not site.name.startswith(("chlo.", "stablehlo.", "mhlo.")):
+    if site.op.regions or not site.name.startswith(("chlo.", "stablehlo.")):
         raise ValueError("is no part of StableHLO; give the program as JAX lowers it")
+    if results := _expand(converter, site):
+        return results
     opcode = site.name.partition(".")[2].replace("_", "-")
     kept = converter.plain(site, Spec(site.name, opcode))
     kept.annotations = {**kept.annotations, "mlir_name": site.name}
@@ -217,8 +227,6 @@ def _other(converter: Converter, site: Site) -> Results:
 
 def _expand(converter: Converter, site: Site) -> Results:
     """Run jaxlib's rewrites on a function that holds the operation alone, and read that."""
-    if site.op.regions:
-        return []
     inputs, outputs = ([v.type for v in values] for values in (site.op.operands, site.op.results))
     arguments = ", ".join(f"%a{number}: {text}" for number, text in enumerate(inputs))
     names = ", ".join(f"%a{number}" for number in range(len(inputs)))
@@ -261,7 +269,11 @@ HANDLERS: dict[str, Handler] = {
     "stablehlo.convolution": _convolution,
     "stablehlo.custom_call": _custom_call,
     "stablehlo.dot": _old_dot,
-    "stablehlo.rng": _rng,
+    "stablehlo.dynamic_broadcast_in_dim": _already_static,
+    "stablehlo.dynamic_iota": _already_static,
+    "stablehlo.dynamic_reshape": _already_static,
+    "stablehlo.pad": _pad,
+    "stablehlo.rng": _already_static,
     "stablehlo.sort": _sort,
     "other": _other,
 }

@@ -72,6 +72,14 @@ def test_a_custom_call_that_stands_for_an_op_of_xla():
     assert module.entry.root.opcode == "erf"
 
 
+def test_a_dynamic_op_with_a_static_result():
+    sizes = "stablehlo.constant dense<[2, 4]> : tensor<2xi32>"
+    reshape = f"%y = stablehlo.dynamic_reshape %x, %sizes : ({T}, tensor<2xi32>) -> tensor<2x4xf32>"
+    text = main(f"{sizes}\n{reshape}", "tensor<2x4xf32>").replace("%y", "%sizes", 1)
+    (result,) = evaluate(load_program(text), [np.arange(8, dtype=np.float32)])
+    assert result.tolist() == [[0, 1, 2, 3], [4, 5, 6, 7]]
+
+
 def test_hlo_prints_as_stablehlo():
     module = load_program(LOCAL)
     assert_same_values(module, load_program(print_program(module, "stablehlo")))
