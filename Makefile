@@ -17,6 +17,7 @@ lint: .venv/installed build/tree
 	PYTHONPATH=build/tree $(BIN)/lint-imports
 
 bench: .venv/installed
+	$(BIN)/python -m compileall -q api $(PACKAGES)
 	$(BIN)/python benchmarks/run.py
 
 docs: .venv/installed
@@ -31,7 +32,7 @@ browser:
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
 	touch $@
 
 # mypy and import-linter read folders, not import hooks: show them the installed layout.
