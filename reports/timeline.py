@@ -15,7 +15,7 @@ from .text import counted, label
 CRITICAL_PATH = "critical path"
 MAX_TEXT = 500  # characters; each execution of an op repeats its text
 
-_FEWEST_SETS = 8  # with no room for these, events are merged rather than devices left out
+_FEWEST_SETS = 3  # with no room for these, events are merged rather than devices left out
 _MAX_EXPANDED_OPS = 1_000_000
 _EVENTS_PER_RESOLUTION = 16  # merging leaves at most a long event and one of each op class
 _ROUNDING = 1e-9  # of the step time
