@@ -60,7 +60,8 @@ def make_plain(
 
 
 def _parts(permute: Instruction, last: Instruction, builder: Builder) -> Expansion:
-    whole, parts = synchronous_form(permute), []
+    whole = synchronous_form(permute)
+    parts: list[Instruction] = []
     for operand, shape in zip(whole.operands, whole.shape.elements or [whole.shape], strict=False):
         part = whole.copy(builder.fresh_name(permute.name.replace("-start", "")))
         part.operands, part.shape = [operand], shape

@@ -6,6 +6,9 @@ from typing import ClassVar
 
 from ...common.units import format_bytes, format_time
 from ..ir import Module
+from ..ir.builder import Builder
+from ..ir.opcodes import is_start
+from ..rewriting.matching import inline_calls_to
 from ..scheduling.planner import Plan, Planner
 from .base import Bytes, Context, Costs
 
@@ -39,12 +42,16 @@ class LatencyHidingScheduler:
 
     def run(self, module: Module, context: Context) -> Module:
         costs = context.costs
-        planner = Planner(module, costs.timings(module), self.max_in_flight or inf)
-        if not planner.has_transfers and self.memory_limit is None:
+        starts = {i.opcode for i in module.instructions(fused=False) if is_start(i.opcode)}
+        if not starts and self.memory_limit is None:
             context.skipped("", "nothing is asynchronous; run async-collective-creator first")
             return module
         search = _Search(module, costs)
         search.measure({c: c.instructions for c in module.computations(fused=False)})
+        inline_calls_to(starts, module, Builder(module))
+        planner = Planner(
+            module, costs.timings(module), costs.live_bytes(module), self.max_in_flight or inf
+        )
         outcomes = search.outcomes
         limit_bytes = self._limit_bytes(outcomes[0], costs)
         if outcomes[0].peak_bytes > limit_bytes:
@@ -54,7 +61,8 @@ class LatencyHidingScheduler:
         search.explore(planner, limit_bytes)
         best = self._choose(outcomes, limit_bytes)
         self._report(context, outcomes, best)
-        return _arranged(module, best.plan)
+        # Without a change to report, the manager keeps its input, calls and all.
+        return module if best is outcomes[0] else _arranged(module, best.plan)
 
     def _limit_bytes(self, old: _Outcome, costs: Costs) -> float:
         if self.memory_limit is not None:
@@ -125,20 +133,20 @@ class _Search:
         return self._peaks[key]
 
     def explore(self, planner: Planner, limit_bytes: float) -> None:
-        """The planner only estimates memory, so its headroom is tuned against the real peak."""
-        headroom_bytes = limit_bytes - self.outcomes[0].peak_bytes
+        """The planner only estimates memory, so its target is tuned against the real peak."""
+        target_bytes = limit_bytes
         enough_bytes, too_many_bytes = -inf, inf
         for attempt in range(_MEMORY_ATTEMPTS):
-            plans, was_limited = planner.fastest(headroom_bytes)
+            plans, was_limited = planner.fastest(target_bytes)
             peaks = [self.measure(plan, limit_bytes) for plan in plans]
             spare_bytes = limit_bytes - peaks[0]
             if spare_bytes < 0:
-                too_many_bytes = headroom_bytes
+                too_many_bytes = target_bytes
             elif was_limited:
-                enough_bytes = headroom_bytes
+                enough_bytes = target_bytes
             else:
                 return
             step_bytes = max(abs(spare_bytes), _LEAST_STEP * limit_bytes) * 2**attempt
-            headroom_bytes += copysign(step_bytes, spare_bytes)
-            if not enough_bytes < headroom_bytes < too_many_bytes:
-                headroom_bytes = (enough_bytes + too_many_bytes) / 2
+            target_bytes += copysign(step_bytes, spare_bytes)
+            if not enough_bytes < target_bytes < too_many_bytes:
+                target_bytes = (enough_bytes + too_many_bytes) / 2

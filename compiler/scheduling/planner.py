@@ -25,54 +25,66 @@ _MAX_PLANS = 6
 
 
 class Planner:
-    def __init__(self, module: Module, timings: Timings, max_in_flight: float) -> None:
+    """Estimates of memory are anchored to `live_bytes`, which are those of the given order."""
+
+    def __init__(
+        self,
+        module: Module,
+        timings: Timings,
+        live_bytes: Mapping[Instruction, int],
+        max_in_flight: float,
+    ) -> None:
         builder = GraphBuilder(module, timings)
         self._graphs = [builder.build(c) for c in module.computations(fused=False)]
         self._max_in_flight = max_in_flight
         size = sum(len(graph.nodes) for graph in self._graphs)
         self._plan_count = min(max(_SIMULATED_INSTRUCTIONS // size, 1), _MAX_PLANS)
         self._orders = {graph.computation: _distinct_orders(graph) for graph in self._graphs}
-        peaks: dict[Computation, float] = {}
-        pressures = []
+        # What the estimate for a computation leaves out, above all what its callers hold.
+        self._unseen_bytes: dict[Computation, float] = {}
+        self._held_bytes: dict[Node, float] = {}  # on the whole device, as a callee begins
         for graph in self._graphs:
-            pressures.append(Pressure(graph, as_given(graph), _scratch_bytes(graph, peaks)))
-            peaks[graph.computation] = pressures[-1].peak_bytes
-        self._given_peak_bytes = peaks[module.entry]
-        # What the callers of each computation hold while it runs.
-        self._outside_bytes = dict.fromkeys(peaks, 0.0)
-        for graph, pressure in zip(self._graphs[::-1], pressures[::-1], strict=True):
-            for node, scratch_bytes in _scratch_bytes(graph, peaks).items():
-                held_bytes = pressure.live_bytes[pressure.place[node.index]] - scratch_bytes
-                held_bytes += self._outside_bytes[graph.computation]
-                for callee in filter(peaks.__contains__, node.op.callees):
-                    self._outside_bytes[callee] = max(self._outside_bytes[callee], held_bytes)
+            order = as_given(graph)
+            estimates = dict(zip(order, Pressure(graph, order, {}).live_bytes, strict=False))
+            callers = {n for n in order if any(c in self._orders for c in n.op.callees)}
+            own = [node for node in order if node not in callers]
+            real_bytes = max((live_bytes.get(node.op, 0) for node in own), default=0)
+            unseen_bytes = real_bytes - max(map(estimates.__getitem__, own), default=0)
+            self._unseen_bytes[graph.computation] = unseen_bytes
+            self._held_bytes |= {node: unseen_bytes + estimates[node] for node in callers}
 
-    @property
-    def has_transfers(self) -> bool:
-        return any(map(_has_transfers, self._graphs))
+    def _scratch_bytes(self, graph: Graph, peaks: Mapping[Computation, float]) -> dict[Node, float]:
+        """What each callee adds, if the estimates of their peaks are `peaks`."""
+        return {
+            node: max(peaks[c] + self._unseen_bytes[c] for c in node.op.callees) - held_bytes
+            for node in graph.nodes
+            if (held_bytes := self._held_bytes.get(node)) is not None
+        }
 
     def leanest(self) -> Plan:
         """The order with the least memory, whatever its speed."""
         peaks: dict[Computation, float] = {}
         plan = {}
         for graph in self._graphs:
-            orders, scratch_bytes = self._orders[graph.computation], _scratch_bytes(graph, peaks)
+            orders, scratch_bytes = (
+                self._orders[graph.computation],
+                self._scratch_bytes(graph, peaks),
+            )
             sizes = [Pressure(graph, order, scratch_bytes).peak_bytes for order in orders]
             peaks[graph.computation] = min(sizes)
             plan[graph.computation] = _instructions(graph, orders[sizes.index(min(sizes))])
         return plan
 
-    def fastest(self, headroom_bytes: float) -> tuple[list[Plan], bool]:
-        """Promising plans whose peak exceeds the given order's by at most `headroom_bytes`.
+    def fastest(self, limit_bytes: float) -> tuple[list[Plan], bool]:
+        """Promising plans whose estimated peak is within the limit, the best first.
 
-        The best comes first. Also says whether memory held anything back.
+        Also says whether memory held anything back.
         """
         peaks: dict[Computation, float] = {}
         ranked, was_limited = [], False
         for graph in self._graphs:
-            outside_bytes = self._outside_bytes[graph.computation]
-            budget_bytes = self._given_peak_bytes + headroom_bytes - outside_bytes
-            limits = Limits(budget_bytes, _scratch_bytes(graph, peaks), self._max_in_flight)
+            budget_bytes = limit_bytes - self._unseen_bytes[graph.computation]
+            limits = Limits(budget_bytes, self._scratch_bytes(graph, peaks), self._max_in_flight)
             found = self._schedules(graph, limits)
             was_limited |= any(each.was_limited for each in found)
             ranked.append(_shortlist(graph, found, budget_bytes))
@@ -122,11 +134,3 @@ def _instructions(graph: Graph, order: list[Node]) -> list[Instruction]:
     if order == as_given(graph):
         return [node.op for node in graph.nodes]
     return graph.instructions(order)
-
-
-def _scratch_bytes(graph: Graph, peaks: Mapping[Computation, float]) -> dict[Node, float]:
-    return {
-        node: max(peaks.get(callee, 0.0) for callee in node.op.callees)
-        for node in graph.nodes
-        if node.op.called and node.kind is not Kind.VIEW and node.op.callees[0] in peaks
-    }

@@ -7,6 +7,7 @@ from support.passes import apply
 
 PASSES = "async-collective-creator,latency-hiding-scheduler"
 # A matrix of 4 MB crosses a link in 1 ms, which is also the time of a dot.
+MATRIX = "f32[1000,1000]"
 TOPOLOGY = ideal_ring(4e9)
 
 
@@ -51,6 +52,17 @@ def test_values_are_kept():
 def test_only_the_first_fetch_is_exposed():
     # Six transfers and six dots of 1 ms each: 12 ms in turn, 1 + 6 ms overlapped.
     assert simulate(layers(6), TOPOLOGY, PASSES).step_time_s == approx(7e-3, rel=1e-4)
+
+
+def test_a_transfer_leaves_its_call():
+    callee = f"fetch {{\nsent = SHAPE parameter(0)\nROOT {permute('got', 'sent')}\n}}\nENTRY"
+    text = independent().replace("ENTRY", callee)
+    text = text.replace(
+        permute("p", "x").replace("SHAPE", MATRIX), "p = SHAPE call(x), to_apply=fetch"
+    )
+    assert "call(x)" in text
+    after = simulate(text.replace("SHAPE", MATRIX), TOPOLOGY, PASSES)
+    assert after.step_time_s == approx(2e-3, rel=1e-4)
 
 
 def test_the_old_order_stays_if_nothing_is_faster():
