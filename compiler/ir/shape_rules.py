@@ -16,6 +16,14 @@ from .shape import Shape
 Rule = Callable[[Instruction], None]
 
 _LARGEST_WINDOW = 2**40  # sizes, strides and padding; their products must fit 64 bits
+_GATHER_KEYS = (
+    *("offset_dims", "collapsed_slice_dims", "start_index_map"),
+    *("operand_batching_dims", "start_indices_batching_dims"),
+)
+_SCATTER_KEYS = (
+    *("update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"),
+    *("input_batching_dims", "scatter_indices_batching_dims"),
+)
 
 
 class Invalid(Exception):
@@ -315,10 +323,8 @@ def _indexed(
 
 
 def _gather(op: Instruction) -> None:
-    keys = ("offset_dims", "collapsed_slice_dims", "start_index_map")
-    keys += ("operand_batching_dims", "start_indices_batching_dims")
     whole, indices = (operand.shape for operand in op.operands)
-    sizes, kept = _indexed(op, whole, indices, op.shape, keys)
+    sizes, kept = _indexed(op, whole, indices, op.shape, _GATHER_KEYS)
     stated = ints(op, "slice_sizes")
     require(
         len(stated) == whole.rank
@@ -329,14 +335,14 @@ def _gather(op: Instruction) -> None:
 
 
 def _scatter(op: Instruction) -> None:
-    keys = ("update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims")
-    keys += ("input_batching_dims", "scatter_indices_batching_dims")
     count, odd = divmod(len(op.operands), 2)
     require(count and odd, "needs arrays, their indices, and an update for each array")
     _results(op, count, _alike(op.operands[:count]))
     _alike(op.operands[count + 1 :])
     _on_scalars(op, "to_apply", 2 * count, count)
-    _indexed(op, op.operands[0].shape, op.operands[count].shape, op.operands[-1].shape, keys)
+    _indexed(
+        op, op.operands[0].shape, op.operands[count].shape, op.operands[-1].shape, _SCATTER_KEYS
+    )
 
 
 def _fft(op: Instruction) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ..ir import Module
+from ..sharding.inlining import inline_before_propagation
 from .base import Context
 
 
@@ -13,9 +14,11 @@ class ShardingPropagation:
 
     This is Shardy's `sdy-propagation-pipeline`. It also turns sharding constraints into reshards,
     gives each user of a constant a copy of its own, and drops code whose result nothing uses.
+    `inline=true` inlines calls first, as XLA does; `partition` sets it.
     """
 
     name: ClassVar[str] = "sharding-propagation"
+    inline: bool = False
 
     def run(self, module: Module, context: Context) -> Module:
         from ..stablehlo.propagation import propagate
@@ -23,8 +26,11 @@ class ShardingPropagation:
         if module.annotations.get("propagated"):
             context.skipped("", "the shardings have been propagated already")
             return module
+        before = _sharded_count(module)
+        if self.inline:
+            inline_before_propagation(module)
         result = propagate(module)
-        before, after = _sharded_count(module), _sharded_count(result)
+        after = _sharded_count(result)
         context.changed("", f"{after:,} operations have a sharding, where {before:,} had one")
         return result
 

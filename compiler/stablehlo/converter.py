@@ -304,11 +304,8 @@ def signature(function: Operation) -> tuple[list[Attributes], list[Attributes]]:
     """The attributes of a function's arguments and of its results."""
     attributes = attribute_dict(function.attributes)
     function_type = attributes["function_type"].value
-    arguments, results = (
-        [*map(attribute_dict, attributes[key])] if key in attributes else [{} for _ in types]
-        for key, types in (
-            ("arg_attrs", function_type.inputs),
-            ("res_attrs", function_type.results),
-        )
-    )
-    return arguments, results
+
+    def each(key: str, types: Sequence[Type]) -> list[Attributes]:
+        return [*map(attribute_dict, attributes.get(key, [()] * len(types)))]
+
+    return each("arg_attrs", function_type.inputs), each("res_attrs", function_type.results)
