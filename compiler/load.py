@@ -1,15 +1,13 @@
 """One way in for every form that a program comes in."""
 
-import gc
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..common.errors import InputError
 from ..common.files import decode, read_bytes
+from ..common.garbage import collector_paused
 from ..common.limits import MAX_EXPANDED_INSTRUCTIONS, MAX_PROGRAM_BYTES
 from ..common.units import format_bytes
 from .hlo.dump import choose_dump
@@ -40,7 +38,7 @@ def load_program(
 
     `devices` and `partitioned` supply what the program leaves unsaid.
     """
-    with _collector_paused():
+    with collector_paused():
         module = _parse(fetch_program(program))
         if devices is not None:
             set_device_count(module, devices)
@@ -50,18 +48,6 @@ def load_program(
 
             import_shardings(module)
     return module
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Reading makes many objects and no garbage, so looking for some is wasted time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def fetch_program(program: object) -> Source:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import Instruction, Module
+from ..ir.arithmetic import ARITHMETIC, COMPARISONS
 from ..ir.attributes import integer, ints, slice_ranges
 from ..ir.literal import Array, literal_value, numpy_dtype
 from .value_flow import ValueFlow
@@ -17,48 +18,17 @@ _MAX_ELEMENTS = 2**22  # of one value, over all devices
 _MAX_DEPTH = 100
 
 
-def _divide(lhs: Array, rhs: Array) -> Array:
-    if lhs.dtype.kind not in "iu":
-        return np.asarray(lhs / rhs)
-    return np.where(rhs == 0, ~np.zeros_like(lhs), (lhs - np.fmod(lhs, rhs)) // rhs)
-
-
 def _shift_right_logical(lhs: Array, rhs: Array) -> Array:
     unsigned = f"u{lhs.itemsize}"
     return np.asarray(lhs.astype(unsigned) >> rhs.astype(unsigned))
 
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    "abs": np.abs,
-    "add": np.add,
-    "and": np.bitwise_and,
-    "ceil": np.ceil,
-    "clamp": lambda low, value, high: np.minimum(np.maximum(value, low), high),
+    **ARITHMETIC,
     "convert": np.asarray,
-    "divide": _divide,
-    "floor": np.floor,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "multiply": np.multiply,
-    "negate": np.negative,
-    "not": np.invert,
-    "or": np.bitwise_or,
-    "remainder": lambda lhs, rhs: np.where(rhs == 0, lhs, np.fmod(lhs, rhs)),
-    "select": np.where,
     "shift-left": np.left_shift,
     "shift-right-arithmetic": np.right_shift,
     "shift-right-logical": _shift_right_logical,
-    "sign": np.sign,
-    "subtract": np.subtract,
-    "xor": np.bitwise_xor,
-}
-_COMPARISONS = {
-    "EQ": np.equal,
-    "NE": np.not_equal,
-    "LT": np.less,
-    "LE": np.less_equal,
-    "GT": np.greater,
-    "GE": np.greater_equal,
 }
 _OTHERS = frozenset(
     {"bitcast", "broadcast", "compare", "concatenate", "constant", "dynamic-slice", "iota"}
@@ -102,7 +72,7 @@ def _evaluate(
             operands = [x.reshape(x.shape + (1,) * (len(dims) + 1 - x.ndim)) for x in operands]
         return np.asarray(_ELEMENTWISE[opcode](*operands))
     if opcode == "compare":
-        return np.asarray(_COMPARISONS[op.attrs["direction"]](*operands))
+        return np.asarray(COMPARISONS[op.attrs["direction"]](*operands))
     if opcode == "constant":
         literal = literal_value(op)
         return None if literal is None else literal[None]

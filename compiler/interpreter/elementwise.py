@@ -5,22 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from ..ir import Instruction
+from ..ir.arithmetic import ARITHMETIC, COMPARISONS
 from ..ir.attributes import integer
 from ..ir.literal import Array, numpy_dtype
 from ..ir.shape import ELEMENT_BITS
 from .values import Kernel, is_inexact, typed, widen
-
-
-def _divide(x: Array, y: Array) -> Array:
-    if x.dtype.kind not in "iu":
-        return np.asarray(x / y)
-    # Towards zero. Dividing by zero sets all bits.
-    return np.where(y == 0, ~np.zeros_like(x), (x - np.fmod(x, y)) // y)
-
-
-def _remainder(x: Array, y: Array) -> Array:
-    remainder: Array = np.fmod(x, y)
-    return np.where(y == 0, x, remainder) if x.dtype.kind in "iu" else remainder
 
 
 def _power(x: Array, y: Array) -> Array:
@@ -32,10 +21,6 @@ def _power(x: Array, y: Array) -> Array:
 def _round_away_from_zero(x: Array) -> Array:
     whole = np.trunc(x)
     return np.where(abs(x - whole) >= 0.5, whole + np.sign(x), whole)
-
-
-def _select(pred: Array, on_true: Array, on_false: Array) -> Array:
-    return np.where(pred, on_true, on_false)
 
 
 def _erf(x: Array) -> Array:
@@ -50,61 +35,35 @@ def _complex(real: Array, imaginary: Array) -> Array:
 
 
 _ON_WIDE_VALUES: dict[str, Callable[..., Array]] = {
-    "abs": np.abs,
+    **ARITHMETIC,
     "acos": np.arccos,
     "acosh": np.arccosh,
-    "add": np.add,
-    "and": np.bitwise_and,
     "asin": np.arcsin,
     "asinh": np.arcsinh,
     "atan2": np.arctan2,
     "atanh": np.arctanh,
     "cbrt": np.cbrt,
-    "ceil": np.ceil,
-    "clamp": lambda low, x, high: np.minimum(np.maximum(low, x), high),
     "complex": _complex,
     "cosh": np.cosh,
     "cosine": np.cos,
-    "divide": _divide,
     "erf": _erf,
     "exponential": np.exp,
     "exponential-minus-one": np.expm1,
-    "floor": np.floor,
     "imag": np.imag,
     "is-finite": np.isfinite,
     "log": np.log,
     "log-plus-one": np.log1p,
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "multiply": np.multiply,
-    "negate": np.negative,
-    "not": np.invert,
-    "or": np.bitwise_or,
     "power": _power,
     "real": np.real,
-    "remainder": _remainder,
     "round-nearest-afz": _round_away_from_zero,
     "round-nearest-even": np.rint,
     "rsqrt": lambda x: 1 / np.sqrt(x),
-    "select": _select,
-    "sign": lambda x: _select(x == 0, x, np.sign(x)),
     "sine": np.sin,
     "sinh": np.sinh,
     "sqrt": np.sqrt,
-    "subtract": np.subtract,
     "tan": np.tan,
     "tanh": np.tanh,
-    "xor": np.bitwise_xor,
-}
-
-_COMPARISONS = {
-    "EQ": np.equal,
-    "NE": np.not_equal,
-    "LT": np.less,
-    "LE": np.less_equal,
-    "GT": np.greater,
-    "GE": np.greater_equal,
 }
 
 
@@ -123,7 +82,7 @@ def total_order(x: Array) -> Array:
 
 def _compare(op: Instruction, x: Array, y: Array) -> Array:
     key = total_order if op.attrs.get("type") == "TOTALORDER" else widen
-    return np.asarray(_COMPARISONS[op.attrs["direction"]](key(x), key(y)))
+    return np.asarray(COMPARISONS[op.attrs["direction"]](key(x), key(y)))
 
 
 def _convert(op: Instruction, x: Array) -> Array:

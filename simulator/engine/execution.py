@@ -1,10 +1,8 @@
 """Runs a plan on a cluster."""
 
-import gc
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +11,7 @@ import simpy
 
 from ...common.arrays import Floats, Ids
 from ...common.errors import InputError
+from ...common.garbage import collector_paused
 from ...common.limits import MAX_EVENTS, MAX_REPEATED_EVENTS
 from ...compiler.analysis.control_flow import ControlFlow, Decisions
 from ...compiler.ir import Computation
@@ -55,18 +54,6 @@ class Execution:
         return float(self.finish_times_s.max())
 
 
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """A run keeps its records to the end, and searching them for garbage doubles its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Engine:
     """Finds the classes once, then runs as often as asked."""
 
@@ -95,7 +82,7 @@ class Engine:
     def is_long(self) -> bool:
         return self._events * self.conditions.repeats > _LONG_RUN_EVENTS
 
-    @_without_garbage_collection()
+    @collector_paused()
     def run(self, what_if: WhatIf = _AS_IT_IS, repeat: int = 0) -> Execution:
         """Raises `DeadlockError` if a device never finishes."""
         env, module = simpy.Environment(), self.plan.module
