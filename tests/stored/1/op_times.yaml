@@ -1,0 +1,1 @@
+op_times: {product: 30 ms}
