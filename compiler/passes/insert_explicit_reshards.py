@@ -15,8 +15,8 @@ from .base import Context
 class InsertExplicitReshards:
     """Put a reshard wherever an operation's shardings conflict, and an all-reduce after each sum.
 
-    `choice=cost` simulates the alternatives for each conflict, and keeps what it finds only if
-    the whole program is faster than with Shardy's choices.
+    `choice=shardy` settles conflicts as Shardy's pass does. `choice=cost` simulates the
+    alternatives for each conflict, and keeps what it finds only if the whole program is faster.
     """
 
     name: ClassVar[str] = "insert-explicit-reshards"

@@ -8,7 +8,7 @@ from ...common.units import format_bytes, format_time
 from ..ir import Module
 from ..ir.verifier import verify
 from .base import Context, Costs, Pass, Remark
-from .registry import ANY_PROGRAM_PASSES, GLOBAL_PASSES, pass_class
+from .registry import ANY_PROGRAM_PASSES, GLOBAL_PASSES
 from .selection import PassList, Step, select
 
 
@@ -42,7 +42,8 @@ def partitioning_steps(module: Module, earlier: Sequence[Stage]) -> list[Pass]:
     if module.partitioned is not False:
         return []
     done = [GLOBAL_PASSES.index(stage.name) for stage in earlier if stage.name in GLOBAL_PASSES]
-    return [pass_class(name)() for name in GLOBAL_PASSES[max(done, default=-1) + 1 :]]
+    steps = select("partition")[0][max(done, default=-1) + 1 :]
+    return [step for step in steps if not isinstance(step, list)]
 
 
 def finish_partitioning(module: Module, earlier: Sequence[Stage], costs: Costs) -> list[Stage]:

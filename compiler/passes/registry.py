@@ -57,7 +57,10 @@ _PIPELINED_SEND_RECV = (
     "p2p-pipeliner",
 )
 PIPELINES = {
-    "partition": Pipeline("From a global program to per-device code.", GLOBAL_PASSES),
+    "partition": Pipeline(
+        "From a global program to per-device code.",
+        ("sharding-propagation:canonicalize=true", *GLOBAL_PASSES[1:]),
+    ),
     "simplify": Pipeline(
         "Remove communication, or move it out of loops.",
         (

@@ -13,7 +13,10 @@ from .base import Context
 
 @dataclass(frozen=True)
 class ReshardToCollectives:
-    """Turn each reshard into slices, permutes, all-to-alls and gathers over mesh axes."""
+    """Turn each reshard into slices, permutes, all-to-alls and gathers over mesh axes.
+
+    Of a few routes, it takes the one that sends the fewest bytes.
+    """
 
     name: ClassVar[str] = "reshard-to-collectives"
 

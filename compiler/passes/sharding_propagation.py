@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ..ir import Module
-from ..sharding.inlining import inline_before_propagation
+from ..sharding.canonical import canonicalize
 from .base import Context
 
 
@@ -14,11 +14,13 @@ class ShardingPropagation:
 
     This is Shardy's `sdy-propagation-pipeline`. It also turns sharding constraints into reshards,
     gives each user of a constant a copy of its own, and drops code whose result nothing uses.
-    `inline=true` inlines calls first, as XLA does; `partition` sets it.
+
+    `canonicalize=true`, which `partition` sets, first does what XLA does at this point: it inlines
+    calls, and turns broadcasts that only add dimensions of size 1 into reshapes.
     """
 
     name: ClassVar[str] = "sharding-propagation"
-    inline: bool = False
+    canonicalize: bool = False
 
     def run(self, module: Module, context: Context) -> Module:
         from ..stablehlo.propagation import propagate
@@ -27,8 +29,8 @@ class ShardingPropagation:
             context.skipped("", "the shardings have been propagated already")
             return module
         before = _sharded_count(module)
-        if self.inline:
-            inline_before_propagation(module)
+        if self.canonicalize:
+            canonicalize(module)
         result = propagate(module)
         after = _sharded_count(result)
         context.changed("", f"{after:,} operations have a sharding, where {before:,} had one")

@@ -15,8 +15,10 @@ from .base import Context
 class SpmdPartitioner:
     """Turn a global program into the one that each device runs, with real collectives.
 
-    A sharded reverse sends just the ranges that each shard needs (`direct`), or shifts its padding
-    and then mirrors the shards as Shardy and XLA do (`mirror`), or gathers everything (`naive`).
+    An operation without a sharding rule runs on whole arrays, and the result says so.
+
+    For a sharded reverse, `reverse=direct` sends just the ranges that each shard needs. `mirror`
+    shifts the padding and then swaps shards, as Shardy and XLA do. `naive` gathers everything.
     """
 
     name: ClassVar[str] = "spmd-partitioner"

@@ -5,18 +5,16 @@ from dataclasses import replace
 
 from ..ir import Computation, Instruction, Module
 from ..ir.asynchrony import split, synchronous_form
-from ..ir.attributes import frontend_attributes
 from ..ir.graph import post_order
 from ..ir.opcodes import has_side_effect, is_done
 from .axes import shard_count
+from .canonical import fits_inlined, must_stay
 from .emitter import Emitter, ModuleState, Value
 from .explicit import result_tilings
 from .lowering import Lowering
 from .resharding import element, local_shape, packed, reshard
 from .reverse import ReverseMethod
 from .tiling import Tiling, declared, sharding_of, simplified, tilings_of
-
-MAX_INLINED_INSTRUCTIONS = 1_000_000  # past this, calls stay calls
 
 _RESHARDS = frozenset(
     {
@@ -65,18 +63,10 @@ def _wanted(op: Instruction) -> tuple[Tiling, ...]:
     return _plain(declared(op))
 
 
-def _inlined_size(module: Module) -> int:
-    sizes: dict[Computation, int] = {}
-    for computation in module.computations(fused=False):
-        inner = (sizes.get(callee, 0) for op in computation.instructions for callee in op.callees)
-        sizes[computation] = len(computation.instructions) + sum(inner)
-    return sizes[module.entry]
-
-
 class _Partitioner:
     def __init__(self, module: Module, reverse: ReverseMethod) -> None:
         self.module, self.state, self.lowering = module, ModuleState(module), Lowering(reverse)
-        self.inlines = _inlined_size(module) <= MAX_INLINED_INSTRUCTIONS
+        self.inlines = fits_inlined(module)
         self._made: dict[object, Computation] = {}
         self._users: dict[Computation, dict[Instruction, list[Instruction]]] = {}
 
@@ -209,9 +199,7 @@ class _Body:
         return Value(made, op.shape, wanted)
 
     def _call(self, op: Instruction, operands: list[Value], wanted: tuple[Tiling, ...]) -> Value:
-        marks = frontend_attributes(op)
-        stays = marks.get("inlineable") == "false" or any(k.startswith("_xla_") for k in marks)
-        if stays or not self._partitioner.inlines:
+        if must_stay(op) or not self._partitioner.inlines:
             return self._call_out(op, operands, wanted)
         return self.run(op.callee("to_apply"), operands)
 

@@ -1,0 +1,53 @@
+"""The form in which XLA hands a global program to Shardy: no calls, and no idle broadcasts."""
+
+from ..ir import Computation, Instruction, Module
+from ..ir.attributes import frontend_attributes, ints
+from ..ir.builder import Builder
+from ..loops.editing import inline_calls
+
+MAX_INLINED_INSTRUCTIONS = 1_000_000  # past this, calls stay calls
+
+
+def fits_inlined(module: Module) -> bool:
+    sizes: dict[Computation, int] = {}
+    for computation in module.computations(fused=False):
+        inner = (sizes.get(callee, 0) for op in computation.instructions for callee in op.callees)
+        sizes[computation] = len(computation.instructions) + sum(inner)
+    return sizes[module.entry] <= MAX_INLINED_INSTRUCTIONS
+
+
+def must_stay(call: Instruction) -> bool:
+    """Its marks ask something of the call as a whole, such as a stream of its own."""
+    marks = frontend_attributes(call)
+    return marks.get("inlineable") == "false" or any(key.startswith("_xla_") for key in marks)
+
+
+def canonicalize(module: Module) -> None:
+    """Shardy settles conflicts by opcode, reshapes first and broadcasts last, so the form matters.
+
+    Without this, what a scan saves for its gradient may follow the weights and not the batch.
+    """
+    if fits_inlined(module):
+        builder = Builder(module)
+        for computation in module.computations(fused=False):
+            inline_calls(computation, builder, _states_nothing)
+    for op in module.instructions(fused=False):
+        if op.opcode == "broadcast" and _only_reshapes(op):
+            op.opcode = "reshape"
+            op.attrs.pop("dimensions", None)
+
+
+def _only_reshapes(broadcast: Instruction) -> bool:
+    dims, count = ints(broadcast, "dimensions"), broadcast.operands[0].shape.element_count
+    return (
+        0 < count == broadcast.shape.element_count
+        and list(dims) == sorted(dims)
+        and "sharding_rule" not in broadcast.annotations
+    )
+
+
+def _states_nothing(call: Instruction) -> bool:
+    callee = call.callee("to_apply")
+    ends = (call.shardings, callee.annotations.get("result_shardings", ()))
+    stated = any(map(any, (*ends, *(parameter.shardings for parameter in callee.parameters))))
+    return not (stated or must_stay(call))
