@@ -56,7 +56,7 @@ def worth() -> None:
 
 def memory() -> None:
     print_header("Passes", "Step", "Exposed communication", "Peak memory")
-    limited = (f"overlap:memory_limit={size_gb}GB" for size_gb in (9.5, 9, 8.5))
+    limited = (f"overlap:memory_limit={size_gb}GB" for size_gb in (9, 8.6))
     for passes in ([], "overlap", "overlap:cross_barriers=true", *limited):
         result = hlosim.simulate("fsdp-overlap", passes=passes).to_dict()
         print_row(

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ...common.units import format_bytes
 from ..ir import Computation, Instruction, Module
-from ..ir.asynchrony import result_shape, runs_synchronously, split
+from ..ir.asynchrony import runs_synchronously, split
 from ..ir.attributes import backend_config, set_backend_config
 from ..ir.builder import Builder
 from ..ir.opcodes import COLLECTIVES, base_opcode, is_collective
+from ..p2p.permutes import why_too_small
 from .base import Bytes, Context
 
 
@@ -71,18 +71,12 @@ class AsyncCollectiveCreator:
         computation.instructions = instructions
         computation.root = dones.get(computation.root, computation.root)
 
-    def _reason_to_skip(self, op: Instruction) -> str:
+    def _reason_to_skip(self, op: Instruction) -> str | None:
         kind = base_opcode(op.opcode).removeprefix("ragged-").replace("-", "_")
         if not getattr(self, kind, True):
             return f"{kind} is switched off"
-        if op.opcode == "collective-permute" and len(op.operands) > 1:
-            return "it has several operands"
+        if op.opcode == "collective-permute" and "slice_sizes" in op.attrs:
+            return "it permutes in place"
         own_bytes = getattr(self, f"{kind}_threshold", None)
         least_bytes = self.threshold if own_bytes is None else own_bytes
-        sent_bytes = sum(operand.shape.size_bytes for operand in op.operands)
-        size_bytes = max(sent_bytes, result_shape(op).size_bytes)
-        if size_bytes < least_bytes:
-            return (
-                f"{format_bytes(size_bytes)} is below the threshold of {format_bytes(least_bytes)}"
-            )
-        return ""
+        return why_too_small(op, least_bytes)

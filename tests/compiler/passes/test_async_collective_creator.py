@@ -59,3 +59,17 @@ def test_it_hides_nothing_by_itself():
 def test_a_second_run_changes_nothing():
     module, _ = check(PROGRAM, PASS)
     assert not check(module, PASS)[1]
+
+
+@pytest.mark.parametrize(
+    "collective",
+    [
+        "collective-permute(x, y), source_target_pairs={{0,1},{1,2}}",
+        "all-reduce(x, y), replica_groups={{0,1,2,3}}, to_apply=plus",
+        "all-to-all(x, y), replica_groups={{0,1},{2,3}}",
+    ],
+)
+def test_several_operands(collective):
+    start = PROGRAM[: PROGRAM.index("  gathered")]
+    text = f"{start}y = f32[4] parameter(1)\nROOT z = (f32[4], f32[4]) {collective}\n}}"
+    assert steps(check(text, PASS)[0])[0].endswith("-start")
