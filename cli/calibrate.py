@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..common.errors import InputError, excerpt, suggest
-from ..common.files import replacing, write_text
+from ..common.files import write_bytes, write_text
 from ..common.yaml_files import yaml_text
 from ..scenarios.runner import Runner
 from ..scenarios.scenario import open_scenario
@@ -69,8 +69,7 @@ def calibrate(
         from ..reports.calibration_plot import calibration_png
 
         written.append(out / "calibration.png")
-        with replacing(written[-1]) as scratch:
-            scratch.write_bytes(calibration_png(result.samples))
+        write_bytes(written[-1], calibration_png(result.samples))
     if as_json:
         print_json(calibration_data(result))
     else:

@@ -19,6 +19,9 @@ Target = Annotated[
         help="A scenario file, a shipped scenario's name, a program, or an --xla_dump_to folder."
     ),
 ]
+Program = Annotated[
+    str, typer.Argument(help="A program, an --xla_dump_to folder, or a scenario that names one.")
+]
 TopologyOption = Annotated[
     str | None,
     typer.Option(help="A preset such as h100:64 or tpu-v5p:4x4x4, or a YAML file. Default: h100."),

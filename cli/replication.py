@@ -11,11 +11,17 @@ from ..common.errors import InputError, excerpt, printable, suggest
 from ..compiler.analysis.device_classes import Classes
 from ..compiler.analysis.replication import Replication
 from ..compiler.ir import Instruction, Module
-from ..compiler.passes.manager import finish_partitioning
 from ..scenarios.runner import Runner
 from ..scenarios.scenario import open_scenario
-from .options import JsonOption, PassesOption, SetOption, TopologyOption, given_settings, tell
-from .rewrite import Program
+from .options import (
+    JsonOption,
+    PassesOption,
+    Program,
+    SetOption,
+    TopologyOption,
+    given_settings,
+    tell,
+)
 
 _CLASSES_SHOWN = 4
 _MAX_NAME_WIDTH = 40
@@ -34,10 +40,7 @@ def replication(
 ) -> None:
     """Show which devices provably hold equal values, for each instruction."""
     runner = Runner(open_scenario(program, given_settings(topology, passes, assignments)))
-    stages = runner.apply_passes()
-    module = stages[-1].module if stages else runner.module
-    for stage in finish_partitioning(module, stages, runner.simulator):
-        module = stage.module
+    module = runner.per_device_program(runner.apply_passes())
     for note in runner.notes(with_topology=False):
         tell(note)
     shown = _chosen(module, only)

@@ -11,11 +11,7 @@ from ..common.files import write_text
 from ..compiler.ir import Module
 from ..scenarios.runner import Runner
 from ..scenarios.scenario import open_scenario
-from .options import PassesOption, SetOption, TopologyOption, given_settings, tell
-
-Program = Annotated[
-    str, typer.Argument(help="A program, an --xla_dump_to folder, or a scenario that names one.")
-]
+from .options import PassesOption, Program, SetOption, TopologyOption, given_settings, tell
 
 _REMARKS_SHOWN = 10
 
@@ -83,4 +79,4 @@ def _rewritten(runner: Runner, all_remarks: bool) -> Module:
                 tell(f"{stage.name}: {kind}: {count - _REMARKS_SHOWN:,} more (see --all-remarks)")
         if not counts:
             tell(f"{stage.name}: found nothing to change")
-    return stages[-1].module if stages else runner.module
+    return runner.program_after(stages)

@@ -14,7 +14,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from .errors import InputError, excerpt, printable, suggest
-from .units import BANDWIDTH, BYTES, FLOP_RATE, FREQUENCY, TIME, Quantity
+from .units import BANDWIDTH, BYTES, FLOP_RATE, SHARE, TIME, Quantity
 from .yaml_files import Document
 
 
@@ -69,7 +69,7 @@ SizeBytes = Annotated[float, _reads(BYTES), _writes(BYTES, "MB")]
 Seconds = Annotated[float, _reads(TIME), _writes(TIME, "us")]
 BytesPerSecond = Annotated[float, Field(gt=0), _reads(BANDWIDTH), _writes(BANDWIDTH, "GB/s")]
 FlopsPerSecond = Annotated[float, Field(gt=0), _reads(FLOP_RATE), _writes(FLOP_RATE, "TFLOP/s")]
-Hertz = Annotated[float, Field(gt=0), _reads(FREQUENCY), _writes(FREQUENCY, "GHz")]
+Share = Annotated[float, _reads(SHARE)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
 Index = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Factor = Annotated[float, Field(ge=1e-6, le=1e9), BeforeValidator(_not_boolean)]

@@ -62,7 +62,6 @@ FLOP_RATE = Quantity(
     },
     "100 TFLOP/s",
 )
-FREQUENCY = Quantity({prefix + "Hz": scale for prefix, scale in _DECIMAL.items()}, "1.4 GHz")
 SHARE = Quantity({"%": 0.01}, "2%")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..common.errors import printable
 from ..simulator.calibration.calibrate import Calibration
 from ..simulator.calibration.fit import Sample
-from .text import Cell, Table, label, text_table
+from .text import Cell, Table, count_cell, label, text_table
 
 
 def by_series(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
@@ -47,7 +47,7 @@ def calibration_text(result: Calibration, yaml: str) -> str:
     rows = [
         [
             entry["name"],
-            *(Cell(f"{entry[key]:,}", entry[key]) for key in ("rows", "held_out")),
+            *(count_cell(entry[key]) for key in ("rows", "held_out")),
             *(
                 Cell("{median_error:.1%} / {p90_error:.1%}".format(**side), side["median_error"])
                 for side in (entry["before"], entry["after"])

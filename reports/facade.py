@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..common.files import replacing
+from ..common.files import write_bytes
 from ..simulator.outcome import ComparedOutcomes, Outcome
 from . import event_table
 from .data import comparison_data, explanation_data, run_data
@@ -101,5 +101,4 @@ def _data_files(sides: Mapping[str, Outcome], data: object) -> dict[str, bytes]:
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:
     """Only once all are made, so that a failure leaves no mix of two runs."""
     for name, content in files.items():
-        with replacing(folder / name) as scratch:
-            scratch.write_bytes(content)
+        write_bytes(folder / name, content)

@@ -8,8 +8,18 @@ from pathlib import PurePath
 from ..common.units import format_time
 from ..simulator.outcome import ComparedOutcomes, Outcome, PassOutcome
 from . import tables
-from .tables import bytes_cell, change_cell, count_cell, share_cell, time_cell
-from .text import Row, Table, label, percent, text_table
+from .tables import change_cell
+from .text import (
+    Row,
+    Table,
+    bytes_cell,
+    count_cell,
+    label,
+    percent,
+    share_cell,
+    text_table,
+    time_cell,
+)
 
 _ROWS = 3
 _BAR_LENGTH = 30

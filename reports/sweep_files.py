@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..common.files import replacing, write_text
+from ..common.files import write_bytes, write_text
 from .sweep_table import Sweep, sweep_frame
 from .text import csv_cell
 
@@ -14,8 +14,7 @@ def write_sweep(sweep: Sweep, folder: Path) -> None:
     write_table(sweep, folder / "sweep.csv")
     for name, draw in (("curves.png", curves_figure), ("breakdown.png", breakdown_figure)):
         if figure := draw(sweep):
-            with replacing(folder / name) as scratch:
-                scratch.write_bytes(png_bytes(figure))
+            write_bytes(folder / name, png_bytes(figure))
         else:
             (folder / name).unlink(missing_ok=True)  # that of an earlier sweep would mislead
 

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ..common.errors import printable
-from ..common.units import format_bytes, format_time
+from ..common.units import format_time
 from .sweep_table import Figures, Row, Sweep
-from .text import Cell, Table, counted, label, text_table
+from .text import Cell, Table, bytes_cell, counted, label, text_table, time_cell
 
 _ROWS_SHOWN = 200
 _REMARKS_SHOWN = 10
@@ -49,8 +49,8 @@ def _cells(figures: Figures) -> list[str | Cell]:
         return [*[""] * 5, "deadlock" if figures.error_kind == "deadlock" else "failed"]
     times_s = figures.step_time_s, figures.compute_s, figures.exposed_comm_s, figures.idle_s
     return [
-        *(Cell(format_time(time_s), time_s) for time_s in times_s),
-        Cell(format_bytes(figures.peak_memory_bytes), figures.peak_memory_bytes),
+        *map(time_cell, times_s),
+        bytes_cell(figures.peak_memory_bytes),
         "" if figures.fits_memory else "does not fit",
     ]
 

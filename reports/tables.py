@@ -9,7 +9,7 @@ from ..simulator.explanation.causes import SLOWER_DEVICE
 from ..simulator.explanation.exposure import ExposedCollective
 from ..simulator.outcome import ComparedOutcomes, Outcome, PassOutcome
 from .data import gains_s, jitter_data, warnings_of
-from .text import Cell, Table, counted, percent
+from .text import Cell, Table, bytes_cell, counted, percent, share_cell, time_cell
 
 _ROUNDING = 1e-9
 _NOTABLY_SLOWER = 1.02
@@ -17,22 +17,6 @@ _SHORT_NAME = 24
 _NO_SOURCES = (
     "For source lines, save the program with as_text(debug_info=True), or pass the Lowered itself."
 )
-
-
-def time_cell(time_s: float | None) -> Cell | str:
-    return "" if time_s is None else Cell(format_time(time_s), time_s)
-
-
-def bytes_cell(size_bytes: float | None) -> Cell | str:
-    return "" if size_bytes is None else Cell(format_bytes(size_bytes), size_bytes)
-
-
-def share_cell(part: float, whole: float = 1.0) -> Cell:
-    return Cell(percent(part / (whole or 1)), part)
-
-
-def count_cell(count: int) -> Cell:
-    return Cell(f"{count:,}", count)
 
 
 def change_text(change_s: float, step_s: float) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..common.errors import printable
-from ..common.units import TIME, format_time
+from ..common.units import TIME, format_bytes, format_time
 
 
 class Cell(NamedTuple):
@@ -75,3 +75,19 @@ def text_table(table: Table, cell_length: int = 60) -> list[str]:
         for c in table.filled_columns
     ]
     return ["  ".join(align(row[c], width) for c, align, width in layout).rstrip() for row in rows]
+
+
+def time_cell(time_s: float | None) -> Cell | str:
+    return "" if time_s is None else Cell(format_time(time_s), time_s)
+
+
+def bytes_cell(size_bytes: float | None) -> Cell | str:
+    return "" if size_bytes is None else Cell(format_bytes(size_bytes), size_bytes)
+
+
+def share_cell(part: float, whole: float = 1.0) -> Cell:
+    return Cell(percent(part / (whole or 1)), part)
+
+
+def count_cell(count: int) -> Cell:
+    return Cell(f"{count:,}", count)

@@ -68,9 +68,12 @@ class Runner:
         with self.scenario.locating_errors():
             return run_passes(self.module, self.scenario.settings.passes, self.simulator)
 
-    def per_device_program(self) -> Module:
-        """Before the scenario's passes."""
-        return self._partitioned([])[1]
+    def per_device_program(self, stages: Sequence[Stage] = ()) -> Module:
+        """After `stages`, and whatever partitioning they have left undone."""
+        return self._partitioned(stages)[1]
+
+    def program_after(self, stages: Sequence[Stage]) -> Module:
+        return stages[-1].module if stages else self.module
 
     def run(self) -> Outcome:
         return self._outcome(self.apply_passes())
@@ -96,7 +99,7 @@ class Runner:
     def _key(self, stages: Sequence[Stage]) -> tuple[Pass, ...]:
         """Equal for stages that lead to the same per-device program."""
         changes = [stage.step for stage in stages if stage.changed or stage.step in self._defaults]
-        rest = partitioning_steps(stages[-1].module if stages else self.module, stages)
+        rest = partitioning_steps(self.program_after(stages), stages)
         return (*changes, *rest)
 
     @property
@@ -104,13 +107,12 @@ class Runner:
         return partitioning_steps(self.module, [])
 
     def _partitioned(self, stages: Sequence[Stage]) -> tuple[list[Stage], Module]:
-        module = stages[-1].module if stages else self.module
-        stages = [*stages, *finish_partitioning(module, stages, self.simulator)]
-        return stages, stages[-1].module if stages else module
+        stages = [*stages, *finish_partitioning(self.program_after(stages), stages, self.simulator)]
+        return stages, self.program_after(stages)
 
     def _try_simulation(self, stages: Sequence[Stage]) -> Simulation | None:
         try:
-            return self.simulator.simulate(self._partitioned(stages)[1])
+            return self.simulator.simulate(self.per_device_program(stages))
         except DeadlockError:
             return None
 

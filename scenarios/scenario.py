@@ -19,6 +19,7 @@ from ..topologies.catalog import DEFAULT_PRESET, TopologyChoice, choose_topology
 from .settings import Settings
 
 SHIPPED = Path(__file__).parent / "shipped"
+PATH_KEYS = ("program", "topology", "op_times")  # their values may name files
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Scenario:
             validate(Settings, document)
         known = Settings.model_fields
         data = {k: v for k, v in document.data.items() if v is not None or k not in known}
-        for key in ("program", "topology", "op_times"):
+        for key in PATH_KEYS:
             if is_path(key, data.get(key)):
                 data[key] = str(folder / os.path.expanduser(data[key]))
         document = replace(document, data=data)

@@ -6,24 +6,16 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from ..common.errors import InputError, excerpt
 from ..common.limits import MAX_REPEATS
-from ..common.schema import Count, Factor, Index, Seconds, Strict, invalid
-from ..common.units import SHARE
+from ..common.schema import Count, Factor, Index, Seconds, Share, Strict, invalid
 from ..compiler.passes.selection import select
 from ..topologies.cluster import SlowLink
 from ..topologies.placement import MeshPlacement
 
 
-def _share(value: object) -> float:
-    try:
-        return SHARE.parse(value)
-    except InputError as error:
-        raise invalid(str(error)) from None
-
-
 class Jitter(Strict):
     """Each op's time on each device varies by `sigma`, log-normally. `jitter: 5%` is short."""
 
-    sigma: Annotated[float, BeforeValidator(_share), Field(le=1)]
+    sigma: Annotated[Share, Field(le=1)]
     seed: Index = 0
     repeats: Count = Field(20, le=MAX_REPEATS)
 

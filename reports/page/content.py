@@ -7,8 +7,8 @@ from ...common.units import format_bytes, format_time
 from ...simulator.outcome import ComparedOutcomes, Outcome, PassOutcome
 from .. import tables
 from ..folding import Folding
-from ..tables import bytes_cell, change_cell, count_cell, share_cell, time_cell
-from ..text import Row, Table, percent
+from ..tables import change_cell
+from ..text import Row, Table, bytes_cell, count_cell, percent, share_cell, time_cell
 
 _MAX_ROWS = 300
 _MAX_DEVICE_ROWS = 64

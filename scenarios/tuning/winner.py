@@ -9,7 +9,7 @@ from ...common.files import write_text
 from ...common.yaml_files import yaml_text
 from ...compiler.passes.base import Pass
 from ...compiler.passes.selection import Step, select
-from ..scenario import Scenario, is_path
+from ..scenario import PATH_KEYS, Scenario, is_path
 from ..sweep.grid import plain
 
 
@@ -40,7 +40,7 @@ def write_scenario(scenario: Scenario, path: Path) -> None:
         program = path.with_name("program.txt")
         write_text(program, str(scenario.fetch().content))
     data = {"program": str(program), **settings_of(scenario)}
-    for key in ("program", "topology", "op_times"):
+    for key in PATH_KEYS:
         if is_path(key, data.get(key)):
             data[key] = _seen_from(path.parent, Path(data[key]))
     write_text(path, yaml_text(data))

@@ -13,13 +13,7 @@ from ...reports.tuning import Advice
 
 _BY_DEFAULT = "no flag exists: XLA runs its own form of this by default"
 _UNDOCUMENTED = "XLA documents no TPU flag for this"
-_GPU_DEFAULTS = (
-    "all-reduce-simplifier",
-    "all-reduce-folder",
-    "all-reduce-reassociate",
-    "collective-quantizer",
-    "reduce-scatter-creator",
-)
+_GPU_DEFAULTS = ("all-reduce-simplifier", "reduce-scatter-creator")
 _P2P = "--xla_gpu_enable_pipelined_p2p=true"
 
 _Found = tuple[list[str], str]  # flags, and a remark

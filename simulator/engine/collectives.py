@@ -110,7 +110,7 @@ class CollectiveEngine:
         after: Run | Transfer | None,
     ) -> Future:
         now_s = self.env.now
-        future = Future(self.env.event(), after, Post(op, blocks, now_s, now_s, now_s))
+        future = Future(self.env.event(), after, Post(op, blocks, now_s, now_s))
         for seat in self._seats[op]:
             if (circle := self._circle(port, seat, op)) is not None:
                 # As in NCCL, calls match by their order among those on the same devices.
@@ -147,8 +147,6 @@ class CollectiveEngine:
         return port.circles[seat]
 
     def _arrive(self, port: Port, future: Future) -> None:
-        assert future.post
-        future.post.ready_s = self.env.now
         if future.ahead:
             future.after, future.ahead = future.ahead.after, None
         for _, meeting in future.meetings:

@@ -60,7 +60,6 @@ class Post:
     op: Communication
     blocks: bool
     issued_s: float
-    ready_s: float = 0.0  # when its stream got to it
     end_s: float = 0.0
     transfers: list[Transfer] = field(default_factory=list)  # a permute has up to two
 

@@ -191,9 +191,7 @@ class Liveness:
         return value
 
     def _finish(self, done: Instruction, started: Value) -> Value:
-        if done.opcode == "async-update":
-            return started
-        if done.opcode == "all-reduce-done":
+        if done.opcode in ("async-update", "all-reduce-done"):
             return started
         if done.opcode == "send-done":
             return self._stand_in(done, [])
