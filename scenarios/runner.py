@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import DeadlockError, InputError
-from ..compiler.hlo.inference import communicates, set_device_count
+from ..compiler.hlo.inference import set_device_count
 from ..compiler.ir import Module
+from ..compiler.ir.opcodes import communicates
 from ..compiler.passes.base import Pass
 from ..compiler.passes.manager import Stage, finish_partitioning, partitioning_steps, run_passes
 from ..simulator.engine.execution import Conditions, OnProgress

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ..compiler.ir import Instruction
 from ..compiler.ir.groups import written_pairs
+from ..compiler.ir.opcodes import ASYNC_CALLS, is_p2p
 from .costs.validation import foreign_kernels, unvalidated_compute
 from .engine.execution import Engine
 
@@ -13,15 +14,11 @@ _DOUBTS: list[tuple[Callable[[Instruction], bool], str]] = [
         "sizes depend on data; assumed that the whole input is spread evenly",
     ),
     (
-        lambda i: (
-            i.opcode in ("send", "recv")
-            and "is_host_transfer" not in i.attrs
-            and written_pairs(i) is None
-        ),
+        lambda i: i.opcode in ("send", "recv") and is_p2p(i) and written_pairs(i) is None,
         "no _xla_send_recv_source_target_pairs; assumed that nothing is transferred",
     ),
     (
-        lambda i: i.opcode in ("async-start", "call-start"),
+        lambda i: i.opcode in ASYNC_CALLS,
         "assumed to run beside the compute stream without slowing it",
     ),
 ]

@@ -9,11 +9,18 @@ import numpy as np
 from ..common.arrays import Floats
 from ..common.errors import InputError
 from ..compiler.analysis.value_flow import ValueFlow
-from ..compiler.hlo.inference import communicates
 from ..compiler.ir import Computation, Instruction, Module
 from ..compiler.ir.asynchrony import runs_synchronously
 from ..compiler.ir.attributes import frontend_attributes, string
-from ..compiler.ir.opcodes import base_opcode, is_collective, is_done, is_start
+from ..compiler.ir.opcodes import (
+    ASYNC_CALLS,
+    CONTROL_FLOW,
+    base_opcode,
+    communicates,
+    is_collective,
+    is_done,
+    is_start,
+)
 from .costs import Costs
 from .network.communication import Communication, communication_of
 
@@ -115,7 +122,7 @@ class Plan:
 
     def _other_steps(self, instruction: Instruction) -> list[Step]:
         opcode = instruction.opcode
-        if opcode in ("while", "conditional", "call"):
+        if opcode in CONTROL_FLOW:
             return [Enter(instruction)]
         if is_done(opcode):
             return [Wait(instruction, self._channels.of(instruction))]
@@ -123,7 +130,7 @@ class Plan:
         if communicates(instruction):
             op = self._register(instruction, communication_of(instruction, self.module))
             return [Issue(op, channel, blocks=channel is None or runs_synchronously(instruction))]
-        if opcode in ("async-start", "call-start"):
+        if opcode in ASYNC_CALLS:
             return [Spawn(instruction, channel)]
         return [Copy(self._compute([instruction]), channel)]
 
@@ -165,10 +172,7 @@ class Plan:
 def _is_plain(opcode: str) -> bool:
     """Whether it only occupies the compute stream."""
     return not (
-        opcode in ("while", "conditional", "call")
-        or is_start(opcode)
-        or is_done(opcode)
-        or is_collective(opcode)
+        opcode in CONTROL_FLOW or is_start(opcode) or is_done(opcode) or is_collective(opcode)
     )
 
 

@@ -6,8 +6,8 @@ from functools import cache
 
 from ..common.errors import DeadlockError
 from ..compiler.analysis.control_flow import ControlFlow, trace_control_flow
-from ..compiler.hlo.inference import communicates
 from ..compiler.ir import Computation, Instruction, Module
+from ..compiler.ir.opcodes import ASYNC_CALLS, communicates
 from ..topologies.cluster import Cluster
 from .costs import price_module
 from .engine.execution import Conditions, Engine
@@ -122,14 +122,14 @@ class ModuleTimings:
         op = self.plan.communications.get(instruction)
         if op or communicates(instruction):
             return self._network.time_alone_s(op or communication_of(instruction, self.plan.module))
-        if instruction.opcode in ("async-start", "call-start"):
+        if instruction.opcode in ASYNC_CALLS:
             return self._serial_s(instruction.callees[0])
         cost = self.plan.costs.get(instruction)
         return cost.time_s if cost and instruction.opcode.endswith("-start") else 0.0
 
     def stream(self, instruction: Instruction) -> str | None:
         if not communicates(instruction):
-            is_call = instruction.opcode in ("async-start", "call-start")
+            is_call = instruction.opcode in ASYNC_CALLS
             return "copy" if instruction.opcode.endswith("-start") and not is_call else None
         if not self._network.cluster.topology.runtime.ordered_streams:
             return None

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ...common.arrays import Ids
 from ...common.errors import InputError
 from ...common.limits import MAX_EVALUATED_TRIPS, MAX_EVENTS, MAX_TRIP_COUNT
 from ..ir import Computation, Instruction, Module
 from ..ir.attributes import known_trip_count
-from ..ir.groups import Ids
 from ..ir.literal import Array
+from ..ir.opcodes import ASYNC_CALLS
 from .scalars import evaluate, is_evaluable
 from .value_flow import FORWARDING, Part, ValueFlow
 
@@ -19,7 +20,7 @@ Value = Any  # an array with a leading device axis, a list for a tuple, or None 
 # For each loop and conditional, its trip count or branch at each of its executions in turn.
 Decisions = dict[Instruction, list[int]]
 
-_CALLS = frozenset({"call", "fusion", "call-start", "async-start", "sdy.manual_computation"})
+_CALLS = ASYNC_CALLS | {"call", "fusion", "sdy.manual_computation"}
 _TRIPS_BEFORE_LEAP = 4
 _EVERYONE = np.ones(1, bool)
 

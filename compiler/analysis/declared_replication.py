@@ -6,10 +6,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from ...common.arrays import Ids
 from ...common.errors import InputError
 from ..ir import Instruction, Module
 from ..ir.attributes import parse_ints
-from ..ir.groups import Ids, parse_groups
+from ..ir.groups import parse_groups
 from ..ir.sharding import TensorSharding
 from .device_classes import Classes, classes_by
 

@@ -6,7 +6,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..ir.groups import Groups, Ids
+from ...common.arrays import Ids
+from ..ir.groups import Groups
 from ..ir.literal import Array
 
 

@@ -10,10 +10,11 @@ from typing import Literal
 
 import numpy as np
 
+from ...common.arrays import Ids
 from ..ir import Computation, Instruction, Module
 from ..ir.asynchrony import synchronous_form
 from ..ir.attributes import integer, string
-from ..ir.groups import Groups, Ids, device_groups, device_pairs
+from ..ir.groups import Groups, device_groups, device_pairs
 from ..ir.opcodes import ELEMENTWISE, is_done
 from .declared_replication import declared_classes, parameter_classes
 from .device_classes import Classes, by_rank, by_sequence, classes_by, covers, meet
@@ -262,8 +263,7 @@ def _is_pure(reducer: Computation) -> bool:
 
 
 def _element(leaves: _Leaves, source: Instruction, index: int) -> _Leaves:
-    starts = source.shape.leaf_starts
-    return leaves[starts[index] : starts[index + 1]]
+    return leaves[source.shape.leaf_range(index)]
 
 
 def _result_index(op: Instruction) -> int:

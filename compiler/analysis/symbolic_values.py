@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir.groups import Groups, Ids
+from ...common.arrays import Ids
+from ..ir.groups import Groups
 from .device_classes import Classes, by_multiset, by_sequence, classes_by, meet
 
 MAX_TERMS = 64

@@ -9,17 +9,11 @@ from ..ir import Instruction, Module
 from ..ir.asynchrony import result_shape
 from ..ir.attributes import ints, parse_ints, string
 from ..ir.groups import GroupMode, group_mode, parse_groups, written_pairs
-from ..ir.opcodes import is_collective
+from ..ir.opcodes import communicates
 from ..ir.verifier import verify
 
 _TILES = re.compile(r"devices=\[([\d,]+)\]")
 _GLOBAL_TARGETS = ("Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "xla.sdy.", "sdy.")
-
-
-def communicates(instruction: Instruction) -> bool:
-    return is_collective(instruction.opcode) or (
-        instruction.opcode in ("send", "recv") and "is_host_transfer" not in instruction.attrs
-    )
 
 
 def infer_device_counts(module: Module) -> None:

@@ -9,9 +9,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from ...common.arrays import Ids
 from ...common.errors import excerpt
 from ..ir.attributes import parse_ints
-from ..ir.groups import Ids, groups_text, parse_groups
+from ..ir.groups import groups_text, parse_groups
 from ..ir.sharding import AxisRef, DimSharding, Mesh, TensorSharding
 
 _METADATA = re.compile(

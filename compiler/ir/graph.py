@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from .opcodes import has_side_effect
+from .opcodes import ASYNC_CALLS, CONTROL_FLOW, has_side_effect
 from .shape import Shape
 from .sharding import TensorSharding
 
@@ -266,6 +266,4 @@ class Module:
         return f"<module {self.name}>"
 
 
-_RUNS_CALLEES = frozenset(
-    {"while", "conditional", "call", "call-start", "async-start", "sdy.manual_computation"}
-)
+_RUNS_CALLEES = CONTROL_FLOW | ASYNC_CALLS | {"sdy.manual_computation"}

@@ -8,8 +8,8 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ...common.arrays import Ids
 from ...common.limits import MAX_DEVICES, MAX_RANK
 from .attributes import (
     flag,
@@ -21,8 +21,6 @@ from .attributes import (
     parse_ints,
 )
 from .graph import Instruction, Module
-
-Ids = NDArray[np.int64]
 
 PAIRS = "_xla_send_recv_source_target_pairs"
 PIPELINE = "_xla_send_recv_pipeline"

@@ -33,6 +33,9 @@ GROUP_COLLECTIVES = _names(
 COLLECTIVES = GROUP_COLLECTIVES | {"collective-permute"}
 SEND_RECV = _names("send send-done recv recv-done")
 
+CONTROL_FLOW = _names("while conditional call")
+ASYNC_CALLS = _names("async-start call-start")  # their callees run beside the compute stream
+
 OPERAND_COUNTS: dict[str, int] = {
     **dict.fromkeys(_names("constant iota parameter partition-id replica-id"), 0),
     **dict.fromkeys(UNARY, 1),
@@ -68,6 +71,17 @@ def is_done(opcode: str) -> bool:
 def is_collective(opcode: str) -> bool:
     """Whether it issues a collective: the synchronous form or the start, not the done."""
     return opcode.removesuffix("-start") in COLLECTIVES
+
+
+def is_p2p(instruction: Instruction) -> bool:
+    """A send, a recv or one of their dones, between devices."""
+    return instruction.opcode in SEND_RECV and instruction.attrs.get("is_host_transfer") != "true"
+
+
+def communicates(instruction: Instruction) -> bool:
+    """Whether it begins a transfer between devices."""
+    opcode = instruction.opcode
+    return is_collective(opcode) or (opcode in ("send", "recv") and is_p2p(instruction))
 
 
 def has_side_effect(instruction: Instruction) -> bool:

@@ -64,11 +64,7 @@ class Shape:
 
     def leaf_range(self, index: int) -> slice:
         """Where the leaves of a tuple's element stand among its own."""
-        return slice(self._leaf_starts[index], self._leaf_starts[index + 1])
-
-    @cached_property
-    def _leaf_starts(self) -> list[int]:
-        return list(accumulate((len(element.leaves) for element in self.elements), initial=0))
+        return slice(self.leaf_starts[index], self.leaf_starts[index + 1])
 
     @cached_property
     def element_count(self) -> int:

@@ -10,10 +10,10 @@ from ..ir import Computation, Instruction, Module, array_shape, tuple_shape
 from ..ir.attributes import known_trip_count
 from ..ir.builder import Builder
 from ..ir.literal import literal_value
-from ..ir.opcodes import has_side_effect, is_collective
+from ..ir.opcodes import has_side_effect, is_collective, is_p2p
 from ..ir.shape import ELEMENT_BITS, Shape
 from ..p2p.chains import past_copies
-from ..p2p.communication import Search, is_p2p
+from ..p2p.communication import Search
 from ..p2p.windows import has_windows
 from .editing import Copier, Expansion, Sizes, expand_call, inline_calls, splice
 

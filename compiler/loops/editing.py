@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from ..ir import Computation, Instruction
 from ..ir.attributes import flag, frontend_attributes, integer
 from ..ir.builder import Builder
-from ..ir.opcodes import has_side_effect
+from ..ir.opcodes import ASYNC_CALLS, CONTROL_FLOW, has_side_effect
 
 Twins = dict[Instruction, Instruction]
 
 # The callees of other opcodes are reducers and comparators, which instructions may share.
-_OWNS_CALLEES = frozenset({"while", "conditional", "call", "fusion", "call-start", "async-start"})
+_OWNS_CALLEES = CONTROL_FLOW | ASYNC_CALLS | {"fusion"}
 
 
 class Copier:

@@ -8,7 +8,7 @@ from typing import Literal
 from ..ir import Computation, Instruction
 from ..ir.attributes import frontend_attributes, integer
 from ..ir.groups import PIPELINE
-from .communication import is_p2p
+from ..ir.opcodes import is_p2p
 from .pairs import pairs_of
 
 Scheme = Literal["recv-peeled", "rotated", "whole-chain"]

@@ -4,14 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from ..ir import Computation, Instruction, Module
-from ..ir.attributes import flag
-from ..ir.opcodes import COLLECTIVES, SEND_RECV, base_opcode
+from ..ir.opcodes import COLLECTIVES, SEND_RECV, base_opcode, is_p2p
 from .pairs import pairs_of
-
-
-def is_p2p(instruction: Instruction) -> bool:
-    """A send, a recv or one of their dones, between devices."""
-    return instruction.opcode in SEND_RECV and not flag(instruction, "is_host_transfer")
 
 
 class Search:

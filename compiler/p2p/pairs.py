@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ...common.arrays import Ids
 from ..ir import Instruction, Module
-from ..ir.groups import Ids, device_groups, device_pairs, written_pairs
+from ..ir.groups import device_groups, device_pairs, written_pairs
 
 
 def pairs_of(instruction: Instruction) -> Ids:

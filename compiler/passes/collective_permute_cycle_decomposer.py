@@ -6,10 +6,11 @@ from typing import ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ...common.arrays import Ids
 from ..ir import Instruction, Module
 from ..ir.attributes import int_lists_text
 from ..ir.builder import Builder
-from ..ir.groups import GroupMode, Ids, group_mode, id_count, validation_windows
+from ..ir.groups import GroupMode, group_mode, id_count, validation_windows
 from ..p2p.pairs import odd_edges, pairs_of, wrap_edges
 from ..p2p.permutes import computations_in_loops, is_permute, make_plain, why_not_decomposed
 from ..p2p.windows import set_windows

@@ -12,10 +12,10 @@ from ..ir import TOKEN, Computation, Instruction, Module, Shape, array_shape, tu
 from ..ir.attributes import frontend_attributes, int_lists_text, integer, set_frontend_attributes
 from ..ir.builder import Builder
 from ..ir.groups import PAIRS, PIPELINE
-from ..ir.opcodes import is_collective
+from ..ir.opcodes import is_collective, is_p2p
 from ..loops.editing import Expansion, Sizes, inline_calls, splice
 from ..p2p.chains import Chain
-from ..p2p.communication import Balance, Search, is_p2p
+from ..p2p.communication import Balance, Search
 from ..p2p.edges import ancestors, follow, sequence
 from ..p2p.pairs import are_halves, conflict, device_labels, has_ring, pairs_of
 from ..p2p.permutes import computations_in_loops, is_permute, make_plain, why_not_decomposed

@@ -8,12 +8,12 @@ from typing import ClassVar, Literal
 from ..ir import Instruction, Module
 from ..ir.attributes import integer
 from ..ir.builder import Builder
-from ..ir.opcodes import COLLECTIVES, ELEMENTWISE, is_collective, is_done, is_start
+from ..ir.opcodes import COLLECTIVES, ELEMENTWISE, is_collective, is_done, is_p2p, is_start
 from ..loops.counted import CountedLoop, Unsuitable, rewrite_loops
 from ..loops.editing import Expansion
 from ..loops.rotation import rotate
 from ..p2p.chains import past_copies
-from ..p2p.communication import Search, is_p2p
+from ..p2p.communication import Search
 from ..p2p.edges import ancestors, descendants
 from ..p2p.permutes import why_too_small
 from .base import Bytes, Context

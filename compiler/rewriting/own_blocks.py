@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..analysis.device_classes import classes_by, meet, ranks
+from ...common.arrays import Ids
+from ..analysis.device_classes import by_rank, classes_by, meet, ranks
 from ..analysis.scalars import DeviceScalars
 from ..ir import Instruction, Module
-from ..ir.groups import Groups, Ids
+from ..ir.groups import Groups
 from ..ir.literal import is_elided, literal_value
 
 _MAX_LOOK_UPS = 4
@@ -95,4 +96,4 @@ def _tells_rank(index: Ids, table: Instruction, groups: Groups) -> bool:
     """Whether devices that read the same entry have the same rank, and all entries are read."""
     readers = classes_by(np.clip(index, 0, table.shape.element_count - 1))
     fits = readers.count == table.shape.element_count
-    return fits and meet(readers, classes_by(ranks(groups))) is readers
+    return fits and meet(readers, by_rank(groups)) is readers

@@ -4,10 +4,11 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
+from ...common.arrays import Ids
 from ..analysis.device_classes import ranks
 from ..ir import Instruction, Module
 from ..ir.builder import Builder
-from ..ir.groups import Groups, Ids
+from ..ir.groups import Groups
 from .blocks import Start
 
 

@@ -8,15 +8,19 @@ from enum import Enum, auto
 from functools import lru_cache
 
 from ..analysis.value_flow import ValueFlow
-from ..hlo.inference import communicates
 from ..ir import Computation, Instruction, Module
 from ..ir.asynchrony import result_shape, runs_synchronously
 from ..ir.groups import Groups, device_groups, device_pairs, written_pairs
-from ..ir.opcodes import has_side_effect, is_collective, is_done, is_start
+from ..ir.opcodes import (
+    CONTROL_FLOW,
+    communicates,
+    has_side_effect,
+    is_collective,
+    is_done,
+    is_start,
+)
 from ..passes.base import Timings
 from .constraints import Constraints
-
-_CONTROL_FLOW = ("while", "conditional", "call")
 
 
 class Kind(Enum):
@@ -123,7 +127,7 @@ class GraphBuilder:
             node.kind = Kind.START if is_async else Kind.WORK
         else:
             node.time_s = self._timings.compute_s(op)
-            acts = op.opcode in _CONTROL_FLOW or is_done(op.opcode)
+            acts = op.opcode in CONTROL_FLOW or is_done(op.opcode)
             if node.time_s or acts or has_side_effect(op):
                 node.kind = Kind.WORK
         if node.kind is Kind.VIEW or op.opcode == "while" or is_done(op.opcode):

@@ -9,10 +9,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from ...common.arrays import Ids
 from ..ir import Computation, Instruction, Module, Shape, array_shape
 from ..ir.attributes import int_lists_text, ints_text, padding_text
 from ..ir.builder import Builder
-from ..ir.groups import Ids, groups_text
+from ..ir.groups import groups_text
 from ..ir.opcodes import is_collective
 from ..ir.sharding import Mesh
 from . import grid

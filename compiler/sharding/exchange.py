@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...common.arrays import Ids
 from ..ir import Instruction
-from ..ir.groups import Ids
 from ..ir.sharding import Mesh
 from .axes import shard_count
 from .emitter import Emitter, Start

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..ir.groups import Ids
+from ...common.arrays import Ids
 from ..ir.sharding import AxisRef, Mesh
 from .axes import Axes, end, shard_count, without
 from .tiling import Tiling, same_devices

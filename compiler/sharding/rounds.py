@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..ir.groups import Ids
+from ...common.arrays import Ids
 from ..ir.sharding import Mesh
 from . import grid
 from .axes import Axes, prime_parts, shard_count, without

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...common.arrays import Ids
 from ..ir import Instruction, Shape
 from ..ir.attributes import (
     WindowDim,
@@ -18,7 +19,6 @@ from ..ir.attributes import (
     window,
     window_text,
 )
-from ..ir.groups import Ids
 from .axes import Axes, shard_count
 from .choice import Plan
 from .emitter import Emitter, Value

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Set
 from itertools import pairwise
 from typing import Any, get_args
 
-from ...compiler.hlo.inference import communicates
+from ...compiler.ir.opcodes import communicates
 from ...compiler.p2p.chains import Scheme
 from ...compiler.passes.p2p_pipeliner import P2pPipeliner
 from ...reports.sweep_table import Label

@@ -8,8 +8,8 @@ from statistics import median
 import numpy as np
 
 from ...common.errors import InputError, excerpt, suggest
-from ...compiler.hlo.inference import communicates
 from ...compiler.ir import Instruction, Module, opcodes
+from ...compiler.ir.opcodes import communicates
 from ...topologies.topology import Topology
 from ..costs import price_module
 from .fit import Fit, Sample

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 from ...compiler.ir import Computation, Instruction, Module, opcodes
 from ...compiler.ir.attributes import ints
+from ...compiler.ir.literal import is_elided
 from .kernels import UPDATING_OPCODES
 from .library import VIEW_TARGETS, target_of
 from .operations import DOT_OPCODES, MOVING_OPCODES
@@ -226,7 +227,7 @@ def _details(instruction: Instruction) -> list[Hashable]:
         for callee in instruction.callees:
             is_simple = callee.root.opcode in _PLAIN_OPCODES and len(callee.instructions) == 3
             details.append(callee.root.opcode if is_simple else callee)
-    elif "..." in instruction.literal:
+    elif is_elided(instruction):
         details.append(instruction)
     return details
 

@@ -19,7 +19,7 @@ from .work import (
 )
 
 # The engine runs these itself.
-CONTROL_OPCODES = frozenset({"while", "conditional", "call", "call-start", "async-start"})
+CONTROL_OPCODES = opcodes.CONTROL_FLOW | opcodes.ASYNC_CALLS
 UPDATING_OPCODES = frozenset({"dynamic-update-slice", "scatter"})
 _PARTIAL_OPCODES = SLICING_OPCODES | UPDATING_OPCODES
 _ALIASING_OPCODES = frozenset({"bitcast", "reshape", "copy"})  # inside a fusion

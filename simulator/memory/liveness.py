@@ -8,6 +8,7 @@ from typing import Literal
 from ...compiler.ir import Computation, Instruction, Module, Shape, opcodes
 from ...compiler.ir.asynchrony import result_shape
 from ..costs.dataflow import is_view
+from ..costs.kernels import CONTROL_OPCODES
 from ..costs.layout import Space, footprint
 from ..costs.library import VIEW_TARGETS, target_of
 from ..costs.virtual_fusion import Fusing
@@ -155,7 +156,7 @@ class Liveness:
         opcode = instruction.opcode
         inputs = leaves(operands)
         self._use(inputs)
-        if opcode in ("while", "conditional", "call", "call-start", "async-start"):
+        if opcode in CONTROL_OPCODES:
             first = len(self.steps) - 1
             value = self._control(instruction, operands)
             self.spans.append((instruction, first, len(self.steps) - 1))

@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 import hlosim
-from support.ideal import DOT_S, GB, Program
+from support.ideal import DOT_S, GB, Program, tier, topology
 from support.shared import shared_files
 
 ORDERED = {"ordered_streams": True}
@@ -30,6 +30,13 @@ def test_a_transfer_starts_when_both_ends_are_posted():
 def test_sends_and_receives_progress_independently_on_ideal_devices():
     assert exchange(CHAIN).time_s() == approx(0.1)
     assert exchange([*CHAIN, (3, 0)]).time_s() == approx(0.1)
+
+
+def test_a_transfer_that_says_it_is_not_to_the_host_crosses_the_network():
+    text = exchange(CHAIN).text.replace(
+        "channel_id=1000", "channel_id=1000, is_host_transfer=false"
+    )
+    assert hlosim.simulate(text, topology(tier("switch", 4))).step_time_s == approx(0.1)
 
 
 def test_an_ordered_stream_serialises_a_chain():
