@@ -135,15 +135,16 @@ def _check_copy(op: Instruction) -> None:
 
 
 def _check_done(done: Instruction) -> None:
-    (start,) = done.operands
-    if is_start(start.opcode):
-        kinds = {base_opcode(start.opcode), base_opcode(done.opcode)}
-        require(len(kinds) == 1, f"cannot await {start.name}, which is a {start.opcode}")
-        result = result_shape(start)
-        by_kind = {"send": TOKEN, "recv": tuple_shape([result, TOKEN])}
-        same(done.shape, by_kind.get(start.opcode, result))
-    elif done.opcode != "all-reduce-done":  # the start is elsewhere, in an earlier iteration say
-        require(start.shape.is_tuple, f"cannot await {start.name}, which holds no start")
+    """Its operand may also be a start that a loop or call has carried here."""
+    (future,), kind = done.operands, base_opcode(done.opcode)
+    start = Instruction("", kind if kind in ("send", "recv") else f"{kind}-start", future.shape)
+    if is_start(future.opcode):
+        fits = future.opcode == start.opcode
+    else:
+        fits = kind == "all-reduce" or len(future.shape.elements) > 1
+    require(fits, f"cannot await {future.name}, which is no {start.opcode}")
+    result = result_shape(start)
+    same(done.shape, {"send": TOKEN, "recv": tuple_shape([result, TOKEN])}.get(kind, result))
 
 
 def _check_transfer(op: Instruction) -> None:

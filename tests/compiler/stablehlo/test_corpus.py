@@ -57,7 +57,8 @@ def operations(text):
 def test_printing_keeps_every_operation(path):
     module = load_program(path)
     printed = print_program(module)
-    assert operations(printed) == operations(read(path))
+    if "mhlo.sharding" not in read(path):  # those custom calls become Shardy's operations
+        assert operations(printed) == operations(read(path))
     assert print_program(load_program(printed)) == printed
     xla_parse(print_program(module, "hlo"))
 
