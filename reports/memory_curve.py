@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 from ..common.arrays import Floats, run_starts
+from ..simulator.engine.records import COPY_STREAM
 from ..simulator.plan import Compute
 from ..simulator.simulation import Simulation
 
@@ -25,7 +26,7 @@ def memory_curve(simulation: Simulation) -> tuple[Floats, Floats]:
     points = [(post.issued_s, live_bytes.get(post.op.instruction, 0)) for post in track.posts]
     points += [(stall.start_s, live_bytes.get(stall.instruction, 0)) for stall in track.stalls]
     for run in track.runs:
-        if run.stream == "copy":  # it runs later than its place in the program's order
+        if run.stream == COPY_STREAM:  # it runs later than its place in the program's order
             continue
         if run.end_s - run.start_s < bin_s:
             points.append((run.start_s, most_during(run.step)))

@@ -1,11 +1,12 @@
 """One program's run on one cluster, and the figures that follow from it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from ..common.intervals import union_s
 from ..compiler.ir import Instruction
 from ..compiler.ir.attributes import string
 from .assumptions import assumptions_of
@@ -100,12 +101,3 @@ def _breakdown(track: Track, step_time_s: float) -> Breakdown:
     if idle_s < 1e-12 * step_time_s:  # rounding
         idle_s, busy_s = 0.0, step_time_s
     return Breakdown(compute_s, max(busy_s - compute_s, 0.0) if moving else 0.0, idle_s)
-
-
-def union_s(intervals: Iterable[tuple[float, float]]) -> float:
-    total_s = reached_s = 0.0
-    for start_s, end_s in sorted(intervals):
-        if end_s > reached_s:
-            total_s += end_s - max(start_s, reached_s)
-            reached_s = end_s
-    return total_s

@@ -11,6 +11,7 @@ from ..compiler.ir.opcodes import ASYNC_CALLS, communicates
 from ..topologies.cluster import Cluster
 from .costs import price_module
 from .engine.execution import Conditions, Engine
+from .engine.records import COPY_STREAM
 from .memory import memory_profile
 from .network.communication import communication_of
 from .network.patterns import Network
@@ -130,7 +131,7 @@ class ModuleTimings:
     def stream(self, instruction: Instruction) -> str | None:
         if not communicates(instruction):
             is_call = instruction.opcode in ASYNC_CALLS
-            return "copy" if instruction.opcode.endswith("-start") and not is_call else None
+            return COPY_STREAM if instruction.opcode.endswith("-start") and not is_call else None
         if not self._network.cluster.topology.runtime.ordered_streams:
             return None
         return communication_of(instruction, self.plan.module).stream

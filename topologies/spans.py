@@ -47,15 +47,22 @@ class Spread:
     loads: dict[int, Load]  # by tier; owners are groups
 
 
-def spread_pairs(links: Links, sources: Ids, targets: Ids) -> Spread:
+def spread(links: Links, slots: Ids, sizes: Ids, traffic: Traffic) -> Spread:
+    """`slots` holds the groups, or the source-target pairs, one after another."""
+    if traffic == "pairs":
+        return _spread_pairs(links, slots[0::2], slots[1::2])
+    return _spread_groups(links, slots, sizes, traffic)
+
+
+def _spread_pairs(links: Links, sources: Ids, targets: Ids) -> Spread:
     routes = links.routes(sources, targets)
     sizes = np.full(len(sources), 2)
     levels = {tier: (load, sizes.astype(float), hops) for tier, (load, hops) in routes.items()}
     return _classify(links, sizes, np.ones(len(sources), bool), levels)
 
 
-def spread_groups(links: Links, slots: Ids, sizes: Ids, traffic: Traffic) -> Spread:
-    """`slots` holds the groups one after another. Libraries order rings by position, as here."""
+def _spread_groups(links: Links, slots: Ids, sizes: Ids, traffic: Traffic) -> Spread:
+    """Libraries order rings by position, as here."""
     keys = np.sort(np.repeat(np.arange(len(sizes)), sizes) * links.slots + slots)
     members = _Members(links, keys, len(sizes))
     routed = members.misaligned_groups()

@@ -8,6 +8,7 @@ from statistics import median
 import numpy as np
 
 from ...common.errors import InputError, excerpt, suggest
+from ...common.intervals import covered_until_s
 from ...compiler.ir import Instruction, Module, opcodes
 from ...compiler.ir.opcodes import communicates
 from ...topologies.topology import Topology
@@ -89,12 +90,7 @@ def _undisturbed_s(
     moving = {name for name in {e.op for e in executions} if communicates(ops[name])}
     for own in by_device.values():
         spans_s = np.array([(e.start_s, e.end_s) for e in own])
-        starts_s, ends_s = np.array(sorted(e[3:] for e in own if e.op in moving) or [(0, 0)]).T
-        ends_s = np.maximum.accumulate(ends_s)
-        starts_s[1:] = np.maximum(starts_s[1:], ends_s[:-1])
-        # The time spent in collectives so far, at each of their starts and ends.
-        busy_s = np.cumsum(np.column_stack([0 * starts_s, ends_s - starts_s]))
-        edges_s = np.column_stack([starts_s, ends_s]).ravel()
-        beside_s = np.diff(np.interp(spans_s, edges_s, busy_s)).ravel()
+        collectives_s = ((e.start_s, e.end_s) for e in own if e.op in moving)
+        beside_s = np.diff(covered_until_s(spans_s, collectives_s)).ravel()
         times_s = np.diff(spans_s).ravel() - beside_s * (1 - 1 / slowdown)
         yield from zip((e.op for e in own), times_s.tolist(), strict=True)

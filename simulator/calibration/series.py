@@ -7,7 +7,7 @@ import numpy as np
 
 from ...compiler.ir.groups import Groups
 from ...topologies.links import Links
-from ...topologies.spans import Span, spread_groups, spread_pairs
+from ...topologies.spans import Span, spread
 from ...topologies.topology import Topology
 from ..network.algorithms import choose_algorithm
 from ..network.communication import traffic_of
@@ -31,11 +31,8 @@ class Predictor:
     def __init__(self, series: Series, topology: Topology) -> None:
         self.series = series
         self._devices = series.devices
-        links, slots, traffic = Links(topology), series.peers.ids, traffic_of(series.kind)
-        if traffic == "pairs":
-            self.spans = spread_pairs(links, slots[0::2], slots[1::2]).spans
-        else:
-            self.spans = spread_groups(links, slots, series.peers.sizes, traffic).spans
+        peers = series.peers
+        self.spans = spread(Links(topology), peers.ids, peers.sizes, traffic_of(series.kind)).spans
 
     def times_s(self, topology: Topology, sizes_bytes: Sequence[int]) -> list[float]:
         spans = [_with_figures(span, topology) for span in self.spans]

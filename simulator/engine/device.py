@@ -11,7 +11,7 @@ from ...compiler.analysis.control_flow import Decisions
 from ...compiler.ir import Computation, Instruction
 from ..plan import Compute, Copy, Enter, Issue, Plan, Spawn, Wait
 from .collectives import CollectiveEngine, Future, Port
-from .records import COMPUTE_STREAM, Run, Stall, Track, Transfer
+from .records import COMPUTE_STREAM, COPY_STREAM, Run, Stall, Track, Transfer
 from .sharing import Progress
 
 Process = Generator[simpy.Event, None, None]
@@ -152,7 +152,7 @@ class DeviceProcess:
         return future
 
     def _copy(self, step: Copy, thread: _Thread) -> None:
-        run, ahead = self._new_run(step.work, "copy", thread), self._last_copy
+        run, ahead = self._new_run(step.work, COPY_STREAM, thread), self._last_copy
         if ahead and ahead.end_s > run.start_s:
             run.start_s, run.end_s, run.after = ahead.end_s, ahead.end_s + run.work_s, ahead
         self._last_copy = run

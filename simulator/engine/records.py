@@ -12,6 +12,7 @@ from ..network.communication import Communication
 from ..plan import Compute
 
 COMPUTE_STREAM = "compute"
+COPY_STREAM = "copy"
 
 
 @dataclass(eq=False, slots=True)

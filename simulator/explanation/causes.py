@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...common.arrays import Floats
+from ...common.intervals import covered_until_s, remove_overlaps
 from ..engine.records import COMPUTE_STREAM, Stall, Track, Transfer
 from ..network.communication import Communication
 from ..simulation import Simulation
@@ -80,19 +80,9 @@ def _exposed_times_s(track: Track, stalls: list[Stall]) -> list[float]:
     """Where stalls of several streams overlap, the time counts for the one that began first."""
     if all(record.stream == COMPUTE_STREAM for group in (track.runs, stalls) for record in group):
         return [stall.end_s - stall.start_s for stall in stalls]
-    runs = np.array(sorted([(0.0, 0.0), *((run.start_s, run.end_s) for run in track.runs)]))
-    _remove_overlaps(runs)
-    lengths_s = runs[:, 1] - runs[:, 0]
-    computed_s = np.stack([np.cumsum(lengths_s) - lengths_s, np.cumsum(lengths_s)], 1)
     spans = np.array([(stall.start_s, stall.end_s) for stall in stalls]).reshape(-1, 2)
     order = np.argsort(spans[:, 0], kind="stable")
     spans = spans[order]
-    _remove_overlaps(spans)
-    uncovered_s = spans - np.interp(spans, runs.ravel(), computed_s.ravel())
+    remove_overlaps(spans)
+    uncovered_s = spans - covered_until_s(spans, ((run.start_s, run.end_s) for run in track.runs))
     return list((uncovered_s[:, 1] - uncovered_s[:, 0])[np.argsort(order)].tolist())
-
-
-def _remove_overlaps(spans: Floats) -> None:
-    """Of rows (start, end), sorted by start."""
-    spans[:, 1] = np.maximum.accumulate(spans[:, 1])
-    spans[1:, 0] = np.maximum(spans[1:, 0], spans[:-1, 1])

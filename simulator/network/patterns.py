@@ -12,7 +12,7 @@ import numpy as np
 from ...common.arrays import Ids
 from ...compiler.ir.groups import Groups
 from ...topologies.cluster import Cluster
-from ...topologies.spans import Span, Spread, Traffic, spread_groups, spread_pairs
+from ...topologies.spans import Span, Spread, Traffic, spread
 from .algorithms import choose_algorithm
 from .communication import Communication, Window
 from .phases import Algorithm, Phase
@@ -48,11 +48,8 @@ class Network:
         key = circles.ids.tobytes(), circles.sizes.tobytes(), traffic
         if key not in self._by_content:
             links, slots = self.cluster.links, self.cluster.slots[circles.ids]
-            if traffic == "pairs":
-                spread = spread_pairs(links, slots[0::2], slots[1::2])
-            else:
-                spread = spread_groups(links, slots, circles.sizes, traffic)
-            self._by_content[key] = Pattern(circles, traffic == "pairs", spread)
+            laid_out = spread(links, slots, circles.sizes, traffic)
+            self._by_content[key] = Pattern(circles, traffic == "pairs", laid_out)
         return self._by_content[key]
 
     def _find_seat(self, pattern: Pattern, end: int | None) -> Seat:
