@@ -228,11 +228,15 @@ def _replace_markers(computation: Computation, module: Module) -> None:
 def _declared_by(value: Instruction, declared: dict[Instruction, Shardings]) -> Shardings:
     if value.opcode == "tuple":
         return tuple(s for operand in value.operands for s in _declared_by(operand, declared))
-    # JAX puts a reshape that changes nothing between the marker and the root.
-    while value not in declared and value.opcode == "reshape":
-        if value.operands[0].shape != value.shape:
+    # JAX puts operations that change nothing between the marker and the root.
+    while value not in declared and value.operands:
+        source = value.operands[0]
+        if value.opcode == "reshape" and source.shape == value.shape:
+            value = source
+        elif value.opcode == "get-tuple-element" and source.opcode == "tuple":
+            value = source.operands[hlo.integer(value, "index")]
+        else:
             break
-        value = value.operands[0]
     return declared.get(value) or (None,) * len(value.shape.leaves)
 
 

@@ -77,6 +77,14 @@ def test_hlo_with_shardy_annotations(name):
     check_values(name, module, apply(module, "partition")[0])
 
 
+def test_hlo_keeps_the_sharding_of_a_single_result():
+    mesh = jax.sharding.Mesh(jax.devices(), ("x",))
+    split, whole = NamedSharding(mesh, P("x")), NamedSharding(mesh, P())
+    gather = jax.jit(jnp.sin, in_shardings=split, out_shardings=whole)
+    text = gather.lower(np.ones(64, np.float32)).as_text("hlo")
+    assert hlosim.simulate(text).to_dict()["sent_bytes"] == 7 / 8 * 64 * 4
+
+
 @pytest.mark.parametrize("dialect", ["stablehlo", "hlo"])
 @pytest.mark.parametrize("name", FEW)
 def test_the_older_gspmd_annotations(name, dialect):
