@@ -13,7 +13,6 @@ from .errors import InputError, excerpt
 from .files import read_text
 from .limits import MAX_NESTING, MAX_YAML_BYTES, MAX_YAML_NODES
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MISSING_SPACE = re.compile(r"\d+:[\d.]+")  # YAML reads `{3:1.5}` as one number in base 60
 
 KeyPath = tuple[object, ...]
@@ -58,7 +57,7 @@ def read_yaml(path: Path) -> Document:
 def parse_yaml(text: str, path: str) -> Document:
     try:
         _check_size(text, path)
-        loader = _Loader(text)
+        loader = yaml.CSafeLoader(text)
         root = loader.get_single_node()
         if root is None:
             raise InputError(f"{path}:1: the file is empty; write its keys, one on each line")
@@ -91,7 +90,7 @@ def _check_size(text: str, path: str) -> None:
     open_collections: list[tuple[str, int]] = []
     deepest = [0]
     count = 0
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, yaml.CSafeLoader):
         depth = len(open_collections)
         if isinstance(event, yaml.AliasEvent):
             if any(event.anchor == anchor for anchor, _ in open_collections):

@@ -5,7 +5,7 @@ from pytest import approx
 
 import hlosim
 from support.ideal import DOT_S, GB, Program, tier, topology
-from support.shared import shared_files
+from support.p2p import CASES
 
 ORDERED = {"ordered_streams": True}
 CHAIN = [(0, 1), (1, 2), (2, 3)]
@@ -81,11 +81,12 @@ def test_messages_of_different_sizes_do_not_meet_in_silence():
 
 
 @pytest.mark.parametrize("topology", ["h100", "tpu-v5p"])
-@pytest.mark.parametrize("path", shared_files("cases/17_*.hlo", "cases/18_*.hlo"))
-def test_a_deadlock_names_who_waits_for_whom_and_where(path, topology):
+@pytest.mark.parametrize("number", ["17", "18"])
+def test_a_deadlock_names_who_waits_for_whom_and_where(number, topology):
+    (path,) = CASES.glob(f"{number}_*.hlo")
     expected = {
         "17": r"device 0 waits at ring_rx_done \(line 13\) for device 3",
         "18": r"device 2 waits at hop_rx_done \(line 19\) for device 0, which waits at everyone",
     }
-    with pytest.raises(hlosim.DeadlockError, match=expected[path.name[:2]]):
+    with pytest.raises(hlosim.DeadlockError, match=expected[number]):
         hlosim.simulate(path, topology)
