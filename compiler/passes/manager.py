@@ -70,7 +70,12 @@ def _run(module: Module, steps: list[Step], earlier: list[Stage], costs: Costs) 
 
 
 def _try(module: Module, trial: list[Step], rest: list[Step], costs: Costs) -> list[Stage]:
-    tried = _run(module, trial, [], costs)
+    try:
+        tried = _run(module, trial, [], costs)
+    except InputError as refusal:
+        refused = (Remark("note", "", f"not applied: {refusal}"),)
+        stages = [Stage(step, module, refused) for step in trial if not isinstance(step, list)]
+        return stages + _run(module, rest, [], costs)
     with_trial = tried + _run(_latest(tried, module), rest, [], costs)
     if not any(stage.changed for stage in tried):
         return with_trial
