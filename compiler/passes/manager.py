@@ -80,12 +80,11 @@ def _try(module: Module, trial: list[Step], rest: list[Step], costs: Costs) -> l
     if not any(stage.changed for stage in tried):
         return with_trial
     without = _run(module, rest, [], costs)
-    with_s, without_s = (costs.step_time_s(_latest(s, module)) for s in (with_trial, without))
+    rewritten, plain = _latest(with_trial, module), _latest(without, module)
+    with_s, without_s = costs.step_time_s(rewritten), costs.step_time_s(plain)
     if with_s >= without_s * (1 - 1e-9):  # rounding is no gain
         reason = f"the step takes {format_time(with_s)} with it, {format_time(without_s)} without"
-    elif limit_bytes := _limit_broken(
-        *(_latest(s, module) for s in (with_trial, without)), rest, costs
-    ):
+    elif limit_bytes := _limit_broken(rewritten, plain, rest, costs):
         reason = f"with it, the program needs more than {format_bytes(limit_bytes)} of memory"
     else:
         return with_trial

@@ -29,7 +29,7 @@ def _visible_keys(queries: int, keys: int, is_causal: bool, window: int) -> floa
 
 def _attention(call: Instruction, rows: int, keys: float, depth: int) -> Work:
     """`rows` queries over all heads, each against `keys` keys; `depth` sums all the products'."""
-    dtype = next(o.shape.dtype for o in call.operands if not o.shape.is_integer)
+    dtype, *_ = (o.shape.dtype for o in call.operands if not o.shape.is_integer)
     matmul = Matmul(dtype, 1, rows, depth, keys)
     return Work(ATTENTION, matmul.flops, matmuls=(matmul,))
 

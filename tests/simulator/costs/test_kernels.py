@@ -114,6 +114,12 @@ def test_fused_attention_skips_what_the_mask_hides(target, mask, products):
     assert found.time_s == approx(found.flops / 50e12)
 
 
+def test_attention_without_a_float_operand_is_unpriced():
+    scores = {"dimensions": ["1", "1", "8", "8"]}
+    config = {"cudnn_fmha_backend_config": {"intermediate_tensor_shape": scores}}
+    assert not call("__cudnn$fmhaSoftmax", *["s8[1,1,8,8]"] * 4, config=config).priced
+
+
 def test_transformer_engine_attention_with_a_sliding_window():
     fields = {"input_batch": 1, "attn_heads": 8, "head_dim": 64, "mask_type": 2}
     fields |= {"q_max_seqlen": 1000, "kv_max_seqlen": 1000, "window_size_left": 99}
