@@ -26,7 +26,7 @@ def has_examples(page):
     return any(kind in ("console", "python") for kind, _ in BLOCK.findall(page.read_text()))
 
 
-@pytest.mark.parametrize("page", filter(has_examples, PAGES), ids=page_id)
+@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=page_id)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "example"}
