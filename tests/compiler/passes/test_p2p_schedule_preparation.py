@@ -77,6 +77,16 @@ def test_a_cyclic_order_is_refused_with_its_path(number):
         apply(module, PASS)
 
 
+def test_all_goes_on_without_a_trial_that_refuses_the_program():
+    """JAX's psend and precv finish the send first. On an open line that works."""
+    token, recv, send, recv_done, send_done, value = chain("a", 1, "x").splitlines()
+    steps = [token, send, send_done, recv.replace("(a_token)", "(a_tx_done)"), recv_done]
+    start = "HloModule m, num_partitions=4\nENTRY main {\nx = f32[2] parameter(0)"
+    program = "\n".join([start, *steps, f"ROOT {value}", "}"])
+    _, remarks = check(program, "all")
+    assert any("cannot be ordered safely" in text for text in messages(remarks, "note"))
+
+
 def test_a_chain_ends_before_a_loop_that_communicates():
     program = counted_loop(chain("next_x", 1, "x"), {"x": "f32[2]"}, 3).replace(
         "init = (s32[], f32[2]) tuple(zero, first_x)",
