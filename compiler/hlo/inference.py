@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 
 from ...common.errors import InputError, excerpt
 from ...common.limits import MAX_DEVICES
@@ -13,6 +14,7 @@ from ..ir.opcodes import communicates
 from ..ir.verifier import verify
 
 _TILES = re.compile(r"devices=\[([\d,]+)\]")
+_ID_MODES = {"replica-id": GroupMode.CROSS_REPLICA, "partition-id": GroupMode.CROSS_PARTITION}
 _GLOBAL_TARGETS = ("Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "xla.sdy.", "sdy.")
 
 
@@ -20,8 +22,8 @@ def infer_device_counts(module: Module) -> None:
     """Take the counts from the header, or else from shardings, groups and pairs."""
     replicas, partitions = (_stated(module, key) for key in ("replica_count", "num_partitions"))
     if not (replicas and partitions):
-        needed = _ids_in_use(module)
-        if not (replicas or partitions):
+        needed, stated = _ids_in_use(module), replicas or partitions
+        if not stated:
             module.device_count_origin = "inferred" if any(needed.values()) else "unknown"
         replicas = replicas or max(
             needed[GroupMode.CROSS_REPLICA], needed[GroupMode.CROSS_REPLICA_AND_PARTITION], 1
@@ -29,12 +31,38 @@ def infer_device_counts(module: Module) -> None:
         partitions = partitions or max(
             needed[GroupMode.CROSS_PARTITION], -(-needed[GroupMode.FLATTENED_ID] // replicas), 1
         )
+        if 1 < stated < replicas * partitions:
+            replicas, partitions = _reconcile(module, stated, replicas, partitions)
     if replicas * partitions > MAX_DEVICES:
         raise InputError(
             f"{module.path}:1: the program has {replicas * partitions:,} devices; "
             f"the limit is {MAX_DEVICES:,}"
         )
     module.replica_count, module.num_partitions = replicas, partitions
+
+
+def _reconcile(module: Module, stated: int, replicas: int, partitions: int) -> tuple[int, int]:
+    """The header counts only replicas or only partitions, and ids name the other kind."""
+    ops = list(module.instructions())
+    modes = {_ID_MODES[op.opcode] for op in ops if op.opcode in _ID_MODES}
+    with suppress(ValueError):  # the verifier says what is wrong
+        modes |= {group_mode(op) for op in ops if communicates(op)}
+    note = (
+        f"The header counts {stated:,} devices, but groups and pairs imply {replicas:,} replicas "
+        f"x {partitions:,} partitions. Ids name partitions with a channel_id, and replicas without."
+    )
+    # Copies that never meet or tell themselves apart are no program: the wrong key was written.
+    if replicas == partitions and not _ties_shapes_to_devices(module):
+        if modes == {GroupMode.CROSS_REPLICA}:
+            note, partitions = "No op has a channel_id, so num_partitions was read as replicas.", 1
+        elif modes == {GroupMode.CROSS_PARTITION}:
+            note, replicas = (
+                "Every op has a channel_id, so replica_count was read as partitions.",
+                1,
+            )
+    notes = (*module.annotations.get("notes", ()), note)
+    module.annotations = {**module.annotations, "notes": notes}
+    return replicas, partitions
 
 
 def set_device_count(module: Module, devices: int) -> None:

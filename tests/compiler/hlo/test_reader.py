@@ -89,6 +89,23 @@ def test_the_device_count_is_inferred(line, replicas, partitions):
     assert module.device_count_origin == "inferred"
 
 
+SHIFT = "y = f32[4] collective-permute(x), source_target_pairs={{0,3}}"
+
+
+@pytest.mark.parametrize(
+    ("key", "lines", "counts", "note"),
+    [
+        ("num_partitions", [SHIFT], (4, 1), "read as replicas"),
+        ("replica_count", [f"{SHIFT}, channel_id=1"], (1, 4), "read as partitions"),
+        ("num_partitions", ["p = u32[] partition-id()", SHIFT], (4, 4), "4 replicas x 4"),
+    ],
+)
+def test_a_header_that_counts_the_other_kind_of_id_gets_a_note(key, lines, counts, note):
+    module = load_program(entry(*lines, header=f", {key}=4"))
+    assert (module.replica_count, module.num_partitions) == counts
+    assert note in module.annotations["notes"][0]
+
+
 def test_a_stated_device_count_cannot_be_overruled():
     with pytest.raises(InputError, match="is for 2 devices, not 4"):
         load_program(entry(header=", num_partitions=2"), devices=4)
