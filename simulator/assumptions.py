@@ -1,10 +1,11 @@
 """What a step time rests on that the program and the measurements do not settle."""
 
 from collections.abc import Callable
+from itertools import islice
 
 from ..compiler.ir import Instruction
-from ..compiler.ir.groups import written_pairs
-from ..compiler.ir.opcodes import ASYNC_CALLS, is_p2p
+from ..compiler.ir.groups import group_mode, parse_groups, written_pairs
+from ..compiler.ir.opcodes import ASYNC_CALLS, GROUP_COLLECTIVES, is_p2p
 from .costs.validation import foreign_kernels, unvalidated_compute
 from .engine.execution import Engine
 
@@ -44,6 +45,7 @@ def assumptions_of(engine: Engine) -> list[str]:
         if names := [i.name for i in starts if applies(i)]:
             more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
             found.append(f"{names[0]}{more}: {doubt}.")
+    found += _lone_collectives(engine)
     topology = engine.cluster.topology
     runs = (
         (engine.plan.costs[instruction], count)
@@ -53,6 +55,22 @@ def assumptions_of(engine: Engine) -> list[str]:
     found += foreign_kernels(engine.plan.module, topology.device)
     found += unvalidated_compute(runs, topology.device)
     return found + _network_doubts(engine)
+
+
+def _lone_collectives(engine: Engine) -> list[str]:
+    """Empty groups look like "all devices", but may mean each device on its own."""
+    lone = (
+        op.instruction
+        for op in engine.plan.communications.values()
+        if op.kind in GROUP_COLLECTIVES
+        and op.peers.size == 1 < engine.cluster.devices
+        and not parse_groups(op.instruction.attrs.get("replica_groups", "{}")).size
+    )
+    return [
+        f"{op.name}: its empty replica_groups name all {group_mode(op).value}, and there is one; "
+        "assumed that nothing is transferred. Check its channel_id."
+        for op in islice(lone, 1)
+    ]
 
 
 def _network_doubts(engine: Engine) -> list[str]:

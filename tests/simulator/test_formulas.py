@@ -165,3 +165,13 @@ def test_overlap_slows_a_transfer_only_while_its_devices_compute():
     slowed = topology(tier("switch", 2), device={"flops": "100 TFLOP/s", "collective_slowdown": 2})
     # In the dot's 0.02 s, 0.01 s of the transfer's 0.1 s get done.
     assert hlosim.simulate(program.text, slowed).step_time_s == approx(0.02 + 0.09)
+
+
+@pytest.mark.parametrize(("channel", "is_alone"), [("", True), (", channel_id=1", False)])
+def test_empty_groups_that_leave_each_device_alone_are_pointed_out(channel, is_alone):
+    result = hlosim.simulate(
+        "HloModule m, num_partitions=4\nENTRY e {\n x = f32[8] parameter(0)\n"
+        f" y = f32[8] all-to-all(x), dimensions={{0}}, replica_groups={{}}{channel}\n}}"
+    )
+    assert (result.to_dict()["sent_bytes"] == 0) == is_alone
+    assert any("Check its channel_id" in line for line in result.assumptions) == is_alone
