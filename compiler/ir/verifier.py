@@ -1,10 +1,11 @@
 """Checks that a module is well formed, so that later code can rely on it."""
 
+from difflib import get_close_matches
 from functools import lru_cache
 
 import numpy as np
 
-from ...common.errors import InputError, printable
+from ...common.errors import InputError, excerpt, printable
 from . import attributes, groups
 from .asynchrony import result_shape, synchronous_form
 from .graph import Computation, Instruction, Module
@@ -18,6 +19,7 @@ _CALLEE_COUNTS = {
     **dict.fromkeys(("async-start", "call", "call-start", "fusion", "fusion-start"), 1),
     "while": 2,
 }
+_GROUP_ATTRIBUTES = ("replica_groups", "channel_id", "use_global_device_ids")
 _CHECKED_LITERAL_BYTES = 2**16  # larger constants are parsed only if they are evaluated
 
 
@@ -110,6 +112,13 @@ def _check_literal(text: str, shape: Shape) -> None:
     if shape.dtype[0] in "bf":  # all floats read alike, and importing the narrow ones is slow
         shape = shape.with_dtype("f64")
     literal_value(Instruction("", "constant", shape, literal=text))
+
+
+@lru_cache(maxsize=256)
+def _misspelt_attribute(key: str) -> str | None:
+    """Unknown attributes are kept, but without one of these a collective has other groups."""
+    near = get_close_matches(key, _GROUP_ATTRIBUTES, n=1, cutoff=0.8)
+    return near[0] if near and near[0] != key else None
 
 
 def _require_arrays(op: Instruction) -> None:
@@ -240,6 +249,9 @@ class _Checker:
 
     def _check_collective(self, op: Instruction) -> None:
         require(op.operands, "needs an operand")
+        for key in op.attrs:
+            if meant := _misspelt_attribute(key):
+                raise Invalid(f'has the unknown attribute {excerpt(key)}; did you mean "{meant}"?')
         _require_arrays(op)
         written = groups.parse_groups(op.attrs.get("replica_groups", "{}"))
         self._check_ids(op, written, are_pairs=False)

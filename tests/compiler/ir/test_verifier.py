@@ -29,6 +29,7 @@ DAMAGE = [
     ("collectives", "[2,2]<=[2,2]T(1,0)", "[1,4]<=[4]", "gather cannot turn"),
     ("collectives", "{{0,1},{2,3}}", "{{0,1},{2,2}}", "pieces names an id twice"),
     ("collectives", "{{0,1},{2,3}}", "{{0,1},{2,4}}", "pieces names id 4"),
+    ("collectives", "groups={{0,1},{2,3}}", "group={{0,1},{2,3}}", "pieces has the unknown attr"),
     ("collectives", "{2,3},{3,0}", "{2,3},{3,1}", "shift names a source or a target twice"),
     ("collectives", "all-reduce-done(reduce)", "all-gather-done(reduce)", "reduced cannot await"),
     ("collectives", "all-reduce-done(reduce)", "negate(scattered)", "reduce is never awaited"),
