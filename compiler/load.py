@@ -55,6 +55,8 @@ def fetch_program(program: object) -> Source:
         return program
     if isinstance(program, str) and _is_text(program):
         return Source(program.removeprefix("\ufeff"), "<program>")
+    if isinstance(program, bytes):
+        return _from_bytes(program, Path("<program>"))
     if isinstance(program, str | os.PathLike):
         return _fetch_path(Path(program))
     as_text = getattr(program, "as_text", None)
@@ -78,7 +80,10 @@ def _fetch_path(path: Path) -> Source:
     if os.path.isdir(path):
         chosen, notes = choose_dump(path)
         return replace(_fetch_path(chosen), notes=notes)
-    content = read_bytes(path, MAX_PROGRAM_BYTES)
+    return _from_bytes(read_bytes(path, MAX_PROGRAM_BYTES), path)
+
+
+def _from_bytes(content: bytes, path: Path) -> Source:
     return Source(content if content.startswith(_BYTECODE) else decode(content, path), str(path))
 
 

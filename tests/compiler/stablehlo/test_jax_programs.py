@@ -112,6 +112,11 @@ def test_bytecode_from_jax_export_keeps_the_ops_that_stablehlo_lacks(name, opcod
     check_values(name, module, apply(module, "partition")[0])
 
 
+def test_bytecode_needs_no_file():
+    exported = jax.export.export(jax.jit(lambda x: x @ x))(np.ones((8, 8), np.float32))
+    assert hlosim.simulate(exported.mlir_module_serialized).flops == 2 * 8**3
+
+
 def test_a_ragged_all_to_all_is_a_collective():
     module = load_program(lowered("ragged_all_to_all"))
     assert hlosim.simulate(print_program(module), "h100").exposed_comm_s > 0
