@@ -46,6 +46,14 @@ def test_the_default_topology_is_announced():
     assert "default" not in command("run", "step.hlo", "--topology", "h100").out
 
 
+def test_blocking_collectives_are_pointed_out_until_something_schedules_them():
+    assert "--passes overlap" in command("run", "step.yaml", "--json").json["notes"][0]
+    assert command("run", "step.yaml", "--passes", "overlap", "--json").json["notes"] == []
+    header, body = Path("step.hlo").read_text().lstrip().split("\n", 1)
+    Path("step.hlo").write_text(f"{header}, is_scheduled=true\n{body}")
+    assert command("run", "step.yaml", "--json").json["notes"] == []
+
+
 def test_set_replaces_a_key():
     data = command("run", "step.yaml", "--json", "--set", "slow_devices={3: 2}").json
     assert data["step_time_s"] == approx(STEP_S + 0.02)
