@@ -22,10 +22,8 @@ Target = Annotated[
 Program = Annotated[
     str, typer.Argument(help="A program, an --xla_dump_to folder, or a scenario that names one.")
 ]
-TopologyOption = Annotated[
-    str | None,
-    typer.Option(help="A preset such as h100:64 or tpu-v5p:4x4x4, or a YAML file. Default: h100."),
-]
+TOPOLOGY_HELP = "A preset such as h100:64 or tpu-v5p:4x4x4, or a YAML file. Default: h100."
+TopologyOption = Annotated[str | None, typer.Option(help=TOPOLOGY_HELP)]
 PassesOption = Annotated[
     list[str] | None,
     typer.Option(help="Passes and pipelines, as a,b:key=value. They replace a scenario's own."),

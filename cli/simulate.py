@@ -12,6 +12,7 @@ from ..scenarios.results import Comparison, Result
 from ..scenarios.runner import Runner, compare_targets
 from ..scenarios.scenario import open_scenario
 from .options import (
+    TOPOLOGY_HELP,
     JsonOption,
     OutOption,
     PassesOption,
@@ -54,7 +55,7 @@ def run(
 def compare(
     target: Target,
     target2: Annotated[str | None, typer.Argument(help="A second one to set against it.")] = None,
-    topology: TopologyOption = None,
+    topology: Annotated[list[str] | None, typer.Option(metavar="<str>", help=TOPOLOGY_HELP)] = None,
     topology2: Annotated[str | None, typer.Option(help="The topology of the second side.")] = None,
     passes: PassesOption = None,
     assignments: SetOption = None,
@@ -70,12 +71,21 @@ def compare(
         allowed = SHARE.parse("0%" if fail_if_slower in (None, "0") else fail_if_slower)
     except InputError as error:
         raise InputError(f"--fail-if-slower {error}") from None
-    given = given_settings(topology, passes, assignments)
+    if topology and len(topology) > 1:
+        raise InputError("--topology is given twice; give the second side's as --topology2")
+    given = given_settings(topology[0] if topology else None, passes, assignments)
+    is_checked = fail_if_slower is not None
+    has_one_side = target2 is None and topology2 is None
+    if is_checked and has_one_side and not open_scenario(target, given).settings.passes:
+        raise InputError(
+            "--fail-if-slower cannot fail, as both sides are the same step; "
+            "give the old program and the new one"
+        )
     with progress() as on_progress:
         comparison = Comparison(compare_targets(target, target2, topology2, given, on_progress))
     _show(comparison, as_json, out)
     before_s, after_s = comparison.before.step_time_s, comparison.after.step_time_s
-    if fail_if_slower is not None and after_s > before_s * (1 + allowed + 1e-9):
+    if is_checked and after_s > before_s * (1 + allowed + 1e-9):
         growth = f"{after_s / before_s - 1:.2%} " if before_s else ""
         tell(f"Check failed: the step is {growth}slower, and {allowed:.2%} is allowed.")
         raise typer.Exit(1)

@@ -22,6 +22,10 @@ from ..topologies.placement import MeshPlacement
 from .scenario import Scenario, open_scenario
 
 _NOTABLE_EXPOSED_SHARE = 0.05
+_SAME_SIDES = (
+    "Both sides are the same step: give passes, a second target or --topology2. Settings apply to "
+    "both sides; to price one, use sweep, as with --vary slow_devices.3=1,1.5."
+)
 
 
 class Runner:
@@ -84,6 +88,8 @@ class Runner:
     def compare(self) -> ComparedOutcomes:
         """The program without its passes, against it after each of them."""
         before = self._outcome([], is_final=False)
+        if not self.scenario.settings.passes:
+            before = replace(before, notes=[*before.notes, _SAME_SIDES])
         stages = self.apply_passes()
         after = self._outcome(stages) if any(stage.changed for stage in stages) else None
         known: dict[tuple[Pass, ...], Simulation | None] = {self._key([]): before.simulation}

@@ -153,6 +153,15 @@ def test_fail_if_slower(allowed, code):
     assert command("compare", "step.yaml", "slow.yaml", "--fail-if-slower", allowed).code == code
 
 
+def test_a_step_is_not_compared_with_itself_in_silence():
+    assert "same step" in command("compare", "step.yaml", "--set", "slow_devices={0: 2}").out
+    assert "same step" not in command("compare", "step.yaml", "--passes", "overlap").out
+    ran = command("compare", "step.yaml", "--fail-if-slower", "2%")
+    assert (ran.code, "cannot fail" in ran.err) == (2, True)
+    ran = command("compare", "step.hlo", "--topology", "h100", "--topology", "b200")
+    assert (ran.code, "--topology2" in ran.err) == (2, True)
+
+
 def test_list_names_scenarios_presets_and_passes():
     listed = command("list", "--json").json
     assert "llama-fsdp" in listed["scenarios"]
