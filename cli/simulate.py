@@ -11,6 +11,7 @@ from ..reports.pgle import check_pgle_path, write_pgle
 from ..scenarios.results import Comparison, Result
 from ..scenarios.runner import Runner, compare_targets
 from ..scenarios.scenario import open_scenario
+from ..simulator.outcome import ComparedOutcomes
 from .options import (
     TOPOLOGY_HELP,
     JsonOption,
@@ -63,7 +64,9 @@ def compare(
     out: OutOption = None,
     fail_if_slower: Annotated[
         str | None,
-        typer.Option(metavar="2%", help="Exit with 1 if the step grows by more than this."),
+        typer.Option(
+            metavar="2%", help="Exit with 1 if the step grows by more, or stops fitting in memory."
+        ),
     ] = None,
 ) -> None:
     """Set a program after its passes against it before them, or against a second program."""
@@ -82,13 +85,22 @@ def compare(
             "give the old program and the new one"
         )
     with progress() as on_progress:
-        comparison = Comparison(compare_targets(target, target2, topology2, given, on_progress))
-    _show(comparison, as_json, out)
-    before_s, after_s = comparison.before.step_time_s, comparison.after.step_time_s
-    if is_checked and after_s > before_s * (1 + allowed + 1e-9):
-        growth = f"{after_s / before_s - 1:.2%} " if before_s else ""
-        tell(f"Check failed: the step is {growth}slower, and {allowed:.2%} is allowed.")
+        outcomes = compare_targets(target, target2, topology2, given, on_progress)
+    _show(Comparison(outcomes), as_json, out)
+    if is_checked and (failure := _regression(outcomes, allowed)):
+        tell(f"Check failed: {failure}.")
         raise typer.Exit(1)
+
+
+def _regression(outcomes: ComparedOutcomes, allowed: float) -> str | None:
+    before, after = outcomes.before, outcomes.after
+    before_s, after_s = before.simulation.step_time_s, after.simulation.step_time_s
+    if after_s > before_s * (1 + allowed + 1e-9):
+        growth = f"{after_s / before_s - 1:.2%} " if before_s else ""
+        return f"the step is {growth}slower, and {allowed:.2%} is allowed"
+    if before.explanation.memory.fits and not after.explanation.memory.fits:
+        return "the step no longer fits in memory"
+    return None
 
 
 def _show(result: Result | Comparison, as_json: bool, out: Path | None) -> None:

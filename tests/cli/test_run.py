@@ -162,6 +162,14 @@ def test_a_step_is_not_compared_with_itself_in_silence():
     assert (ran.code, "--topology2" in ran.err) == (2, True)
 
 
+def test_a_step_that_stops_fitting_fails_the_check():
+    # The all-reduce alone holds 1 GB.
+    Path("small.yaml").write_text(SCENARIO.replace("/s}", "/s, memory: 0.5 GB}", 1), "utf-8")
+    ran = command("compare", "step.yaml", "small.yaml", "--fail-if-slower", "2%")
+    assert (ran.code, "no longer fits" in ran.err) == (1, True)
+    assert command("compare", "small.yaml", "small.yaml", "--fail-if-slower", "2%").code == 0
+
+
 def test_list_names_scenarios_presets_and_passes():
     listed = command("list", "--json").json
     assert "llama-fsdp" in listed["scenarios"]
