@@ -18,7 +18,7 @@ from ..ir import Module, Shape
 from ..ir.literal import Array, numpy_dtype
 from .checks import check_program
 from .signature import input_shapes
-from .values import widen
+from .values import is_inexact, widen
 
 _DAMAGED = (
     zipfile.BadZipFile,
@@ -81,7 +81,16 @@ def _restore_type(array: Array, shape: Shape) -> Array:
     is_untyped = array.dtype.kind == "V" and not array.dtype.names
     if is_untyped and dtype.isbuiltin != 1 and array.itemsize == dtype.itemsize:
         return array.view(dtype)
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    return _converted(array, shape) if array.dtype.kind in "biufc" else array
+
+
+def _converted(array: Array, shape: Shape) -> Array:
+    """NumPy's defaults are f64 and s64. Floats may be rounded; integers must stay what they are."""
+    if array.dtype.kind == "c" and not shape.dtype.startswith("c"):
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(numpy_dtype(shape.dtype), copy=False)
+    return converted if is_inexact(shape.dtype) or (widen(converted) == array).all() else array
 
 
 def write_outputs(path: Path, outputs: Sequence[Array]) -> None:

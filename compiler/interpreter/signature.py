@@ -65,7 +65,7 @@ def check_inputs(module: Module, inputs: Sequence[Array]) -> list[Array]:
         if array.dtype != (dtype := numpy_dtype(shape.dtype)):
             raise InputError(
                 f"{module.path}: in{number} has the type {array.dtype} where {dtype} is needed; "
-                "convert it with astype"
+                "give values that this type holds"
             )
     return arrays
 

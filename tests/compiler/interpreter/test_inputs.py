@@ -24,7 +24,7 @@ ENTRY main {{
     [
         ({"x": np.zeros((2, 3), "f")}, "the program takes in0, but the file holds"),
         ({"in0": np.zeros(3, "f")}, "leading device axis"),
-        ({"in0": np.zeros((2, 3), "d")}, "has the type float64 where float32 is needed"),
+        ({"in0": np.zeros((2, 3), "F")}, "has the type complex64 where float32 is needed"),
         ({"in0": np.array([{}], object)}, "not an .npz file of numeric arrays"),
     ],
 )
@@ -69,3 +69,29 @@ def test_an_endless_loop_is_stopped(monkeypatch):
     module = read_hlo(counted_loop("", {"x": "f32[2]"}, 3).replace("constant(1)", "constant(0)"))
     with pytest.raises(InputError, match="still running after the limit of 1,000 instructions"):
         evaluate(module, random_inputs(module))
+
+
+def evaluate_as(dtype, values, path):
+    module = read_hlo(f"HloModule m\nENTRY e {{\n ROOT x = {dtype}[2] parameter(0)\n}}")
+    np.savez(path, in0=values)
+    return evaluate(module, read_inputs(path, module))[0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "given", "held"),
+    [
+        ("f32", [1, 2], [1, 2]),
+        ("bf16", [1 + 2**-20, 0.5], [1, 0.5]),
+        ("s32", [-3, 4], [-3, 4]),
+        ("s4", [-3, 4], [-3, 4]),
+        ("pred", [0, 1], [False, True]),
+    ],
+)
+def test_numpys_default_types_are_converted(dtype, given, held, tmp_path):
+    assert evaluate_as(dtype, given, tmp_path / "in.npz") == held
+
+
+@pytest.mark.parametrize(("dtype", "given"), [("s32", [0.5, 1]), ("u8", [-1, 0]), ("s4", [9, 0])])
+def test_integers_are_never_changed(dtype, given, tmp_path):
+    with pytest.raises(InputError, match="give values that this type holds"):
+        evaluate_as(dtype, given, tmp_path / "in.npz")
