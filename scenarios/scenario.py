@@ -114,6 +114,9 @@ def open_scenario(target: object, given: Mapping[str, Any]) -> Scenario:
         return scenario.with_settings({"program": target}).with_settings(given)
     document = read_yaml(path)
     keys = set(document.data) if isinstance(document.data, dict) else set()
+    if {"network", "program"} <= keys:
+        place = document.place(("network",))
+        raise InputError(f'{place}"device" and "network" are a topology; put them under "topology"')
     if keys & {"device", "network", "preset"} and "program" not in keys:
         raise InputError(f"{path}:1: this is a topology; give a program, and this as --topology")
     scenario = scenario._merged(document, path.parent).with_settings(given)

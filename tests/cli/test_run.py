@@ -90,6 +90,7 @@ def test_a_gzipped_program():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        ("topology:", "network:", 'step.yaml:3: "device" and "network" are a topology'),
         ("topology:", "topolgy:", 'step.yaml:3: unknown key "topolgy"; did you mean "topology"?'),
         ("10 GB/s", "10", 'step.yaml:6: network[0].bandwidth: "10" needs a unit'),
         ("size: 4", "size: 2", "step.yaml:4: the topology custom has 2 devices but the program"),
