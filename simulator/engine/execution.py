@@ -24,6 +24,7 @@ from .records import Track
 from .symmetry import find_classes
 
 _LONG_RUN_EVENTS = 200_000
+_EVENTS_PER_PROCESS = 3  # about what setting one up costs
 _AS_IT_IS = WhatIf()
 
 # Told why a run is long, and the share of it that is done.
@@ -80,7 +81,8 @@ class Engine:
 
     @property
     def is_long(self) -> bool:
-        return self._events * self.conditions.repeats > _LONG_RUN_EVENTS
+        work = self._events + _EVENTS_PER_PROCESS * len(self.class_sizes)
+        return work * self.conditions.repeats > _LONG_RUN_EVENTS
 
     @collector_paused()
     def run(self, what_if: WhatIf = _AS_IT_IS, repeat: int = 0) -> Execution:

@@ -58,6 +58,14 @@ def test_a_long_run_is_not_repeated_and_says_so(monkeypatch):
     assert "too long to repeat" in str(result)
 
 
+def test_many_classes_make_a_run_long(monkeypatch):
+    monkeypatch.setattr(execution, "_LONG_RUN_EVENTS", 100)
+    program = Program(64)
+    program.dot()  # 64 events without symmetry, and as many processes to set up
+    assert simulate(program).explanation["bounds"] is not None
+    assert simulate(program, symmetry=False).explanation["bounds"] is None
+
+
 GROWING = """HloModule m
 ENTRY e {
   p = f32[1000,1000] parameter(0), metadata={op_name="weights"}
