@@ -1,9 +1,9 @@
 """Prints the tables of docs/passes/sharding.md. Words on the command line select them.
 
 `shardy` sets our reshards and collectives beside jaxlib's. `models` and `corpus` set our per-device
-programs beside those of XLA's partitioner. `values` checks results against JAX and NumPy, and
-`cost` compares the two choices on random reverses. `shardy` and `corpus` need the reference
-material beside the checkout.
+programs beside those of XLA's partitioner. `values` checks results against JAX and NumPy and
+`runs` against real runs. `cost` compares the two choices on random reverses. `shardy`, `corpus` and
+`runs` need the reference material beside the checkout.
 """
 
 import os
@@ -21,6 +21,7 @@ import numpy as np
 
 from hlosim.compiler.interpreter import evaluate, random_inputs
 from hlosim.compiler.interpreter.signature import input_shapes
+from hlosim.compiler.load import load_program
 from hlosim.compiler.stablehlo.reader import read_stablehlo
 from support import jax_models, jax_programs, random_operations, sharded_text, shardy
 from support.passes import apply, runner
@@ -107,9 +108,12 @@ def values():
         for passes in ("partition", WITHOUT_PROPAGATION, "spmd-partitioner"):
             assert_close(evaluate(apply(text, passes)[0], [array]), [np.flip(array, flipped)])
     print("500 random reverses equal np.flip", flush=True)
+
+
+def real_runs():
     runs = sorted(CORPUS.glob("*/io.npz"))
     for path in runs:
-        module, io = read_stablehlo(read(path.with_name("stablehlo.mlir"))), np.load(path)
+        module, io = load_program(read(path.with_name("stablehlo.mlir"))), np.load(path)
         inputs = [io[f"in{n}"].reshape(shape.dims) for n, shape in enumerate(input_shapes(module))]
         for form in (module, apply(module, "partition")[0], apply(module, "all")[0]):
             outputs = evaluate(form, inputs)
@@ -118,21 +122,17 @@ def values():
 
 
 def cost():
-    random, speedups = Random(0), []
+    random, times_s = Random(0), []
     for _ in range(300):
         text, _ = sharded_text.random_reverse(random, scale=random.choice([1, 37, 64]))
         topology = random.choice(["h100", "tpu-v5p"])
         shardy_s, ours_s = (
-            runner(text, topology, passes=f"insert-explicit-reshards:choice={choice}")
-            .run()
-            .simulation.step_time_s
+            runner(text, topology, passes=f"partition:choice={choice}").run().simulation.step_time_s
             for choice in ("shardy", "cost")
         )
-        speedups.append(shardy_s / ours_s if shardy_s != ours_s else 1)
-    print(
-        f"of 300 random reverses, {sum(s > 1 for s in speedups)} are faster by cost and "
-        f"{sum(s < 1 for s in speedups)} slower; the best speed-up is {max(speedups):.1f}"
-    )
+        times_s.append((ours_s, shardy_s))
+    faster, slower = sum(a < b for a, b in times_s), sum(a > b for a, b in times_s)
+    print(f"of 300 random reverses, {faster} are faster by cost and {slower} slower")
 
 
 TABLES = {
@@ -140,6 +140,7 @@ TABLES = {
     "models": models,
     "corpus": corpus,
     "values": values,
+    "runs": real_runs,
     "cost": cost,
 }
 

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from ..ir import Module
 from ..sharding.canonical import canonicalize
+from ..sharding.signature import restore_uneven_shardings
 from .base import Context
 
 
@@ -14,6 +15,7 @@ class ShardingPropagation:
 
     This is Shardy's `sdy-propagation-pipeline`. It also turns sharding constraints into reshards,
     gives each user of a constant a copy of its own, and drops code whose result nothing uses.
+    Unlike Shardy, it lets arguments and results keep shardings that do not divide their sizes.
 
     `canonicalize=true`, which `partition` sets, first does what XLA does at this point: it inlines
     calls, and turns broadcasts that only add dimensions of size 1 into reshapes.
@@ -24,6 +26,7 @@ class ShardingPropagation:
 
     def run(self, module: Module, context: Context) -> Module:
         from ..stablehlo.propagation import propagate
+        from ..stablehlo.structure import carry_shardings
 
         if module.annotations.get("propagated"):
             context.skipped("", "the shardings have been propagated already")
@@ -32,6 +35,8 @@ class ShardingPropagation:
         if self.canonicalize:
             canonicalize(module)
         result = propagate(module)
+        if restore_uneven_shardings(module.entry, result.entry):
+            carry_shardings(result)
         after = _sharded_count(result)
         context.changed("", f"{after:,} operations have a sharding, where {before:,} had one")
         return result

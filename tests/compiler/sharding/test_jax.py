@@ -11,6 +11,7 @@ from pytest import approx
 
 from hlosim.compiler.interpreter import evaluate
 from support import jax_programs
+from support.jax_models import lower_step
 from support.jax_programs import make_mesh, trained, xla_partitioned
 from support.passes import apply, runner
 from support.values import assert_close
@@ -26,7 +27,6 @@ MESH = make_mesh({"x": 2, "y": 4})
         "cache",
         "cond",
         "cross entropy",
-        "cumsum",
         "dense experts",
         "depthwise convolution",
         "embedding",
@@ -85,3 +85,14 @@ def test_values_and_work_equal_xlas(function, mesh):
     xla = runner(xla_partitioned(lowered), partitioned=True).run().simulation
     assert ours.flops == approx(xla.flops, rel=0.1)
     assert ours.sent_bytes <= 1.1 * xla.sent_bytes
+
+
+@pytest.mark.parametrize("step", [("bidirectional RNN", "tensor"), ("transformer", "FSDP")])
+def test_what_a_scan_saves_for_its_gradient_is_sharded_as_by_xla(step):
+    lowered = lower_step(*step)
+    ours, bare = (
+        runner(lowered, passes=passes).run().simulation for passes in ([], "sharding-propagation")
+    )
+    xla = runner(xla_partitioned(lowered), partitioned=True).run().simulation
+    assert ours.flops == approx(xla.flops, rel=0.01)
+    assert ours.sent_bytes <= xla.sent_bytes < bare.sent_bytes

@@ -9,13 +9,12 @@ from hlosim.compiler.stablehlo.reader import read_stablehlo
 from support.passes import apply, runner
 from support.sharded_text import collectives, function, on, random_reverse, reverse, tensor
 
-# Propagation takes uneven shardings off arguments and results, so most of these go without it.
 ROUTES = [
     "partition",
     "insert-explicit-reshards,reshard-to-collectives,spmd-partitioner",
-    "insert-explicit-reshards:choice=cost,spmd-partitioner",
+    "partition:choice=cost",
     "spmd-partitioner",
-    "spmd-partitioner:reverse=mirror",
+    "partition:reverse=mirror",
     "spmd-partitioner:reverse=naive",
 ]
 
@@ -41,7 +40,7 @@ def test_random_reverses_equal_numpys_flip(passes):
     ],
 )
 def test_seven_entries_on_three_shards(method, expected):
-    after, _ = apply(reverse({"a": 3}, [7], [0], "a", "a"), f"spmd-partitioner:reverse={method}")
+    after, _ = apply(reverse({"a": 3}, [7], [0], "a", "a"), f"partition:reverse={method}")
     assert sorted(collectives(after)) == expected
     assert evaluate(after, [np.arange(7, dtype="f")])[0].tolist() == [6, 5, 4, 3, 2, 1, 0]
 
