@@ -31,6 +31,9 @@ def choose_dump(folder: Path) -> tuple[Path, tuple[str, ...]]:
     notes = [f"read {chosen.name}, the largest module in the dump"]
     if "before_optimizations" in chosen.name:
         notes.append("the dump holds no optimised form of it")
+    unoptimised = next(form.get("before") for form in forms.values() if chosen in form.values())
+    if unoptimised and ".cpu_after_" in chosen.name:
+        notes.append(f"for a GPU or a TPU, give its unoptimised form instead: {unoptimised}")
     if others:
         names = ", ".join(path.name for path in others[:_LISTED])
         more = f" and {len(others) - _LISTED} smaller ones" if len(others) > _LISTED else ""
