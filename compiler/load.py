@@ -20,6 +20,8 @@ _MLIR = re.compile(
     r'(?:\s++|//[^\n]*+)*+(?:[#!][\w.$\-]++\s*+=|"|(?:builtin\.)?module\s*+(?:@|attributes\b)'
     r"|(?:builtin\.)?module\s*+\{(?!\s*+(?:ROOT\s|%?[\w.\-]++\s*+=))|func\.func\b|sdy\.mesh\b)"
 )
+_JSON = re.compile(r'\s*+\{\s*+"')
+_IMPORT = re.compile(r"^(?:import|from) \w", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,16 @@ def _read_text(text: str, path: str) -> Module:
         raise InputError(f"{path}: larger than the limit of {limit}; use a smaller program")
     if not text or text.isspace():
         raise InputError(f"{path}:1: it is empty; give a program in HLO or StableHLO")
-    return _read_mlir(text, path) if _MLIR.match(text) else read_hlo(text, path)
+    if _MLIR.match(text):
+        return _read_mlir(text, path)
+    if path.endswith(".py") and _IMPORT.search(text):
+        raise InputError(
+            f"{path}:1: this is Python, which hlosim does not run; in it, pass the Lowered to "
+            "hlosim.simulate, or save its as_text(debug_info=True) and give that file"
+        )
+    if _JSON.match(text):
+        raise InputError(f"{path}:1: this is JSON; give the program itself, in HLO or StableHLO")
+    return read_hlo(text, path)
 
 
 def _read_mlir(content: str | bytes, path: str) -> Module:

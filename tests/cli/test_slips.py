@@ -1,0 +1,29 @@
+"""What new users type, and whether the answer puts them right."""
+
+from pathlib import Path
+
+import pytest
+
+from support.cli import command
+from support.ideal import GB, Program
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    program = Program(4)
+    program.collective("all-reduce", GB)
+    monkeypatch.chdir(tmp_path)
+    Path("step.hlo").write_text(program.text)
+
+
+def refusal(*arguments):
+    ran = command(*arguments)
+    assert ran.code == 2
+    return ran.err
+
+
+def test_a_script_or_a_result_in_the_place_of_the_program():
+    Path("train.py").write_text("# My model.\nimport jax\n")
+    assert "hlosim.simulate" in refusal("run", "train.py")
+    Path("result.json").write_text(command("run", "step.hlo", "--json").out)
+    assert "this is JSON" in refusal("compare", "result.json", "step.hlo")
