@@ -149,7 +149,10 @@ def _buffers(outcome: Outcome) -> list[str]:
     if outcome.explanation.memory.fits:
         return []
     rows = [
-        [bytes_cell(buffer.size_bytes), buffer.name, buffer.shape, _short(buffer.source)]
+        [
+            *(bytes_cell(buffer.size_bytes), buffer.name, buffer.shape),
+            _short(buffer.source) or buffer.op_name or "",
+        ]
         for buffer in outcome.explanation.largest_buffers(_ROWS)
     ]
     return _section("Largest buffers at the peak", Table([""] * 4, rows))

@@ -27,3 +27,11 @@ def test_a_script_or_a_result_in_the_place_of_the_program():
     assert "hlosim.simulate" in refusal("run", "train.py")
     Path("result.json").write_text(command("run", "step.hlo", "--json").out)
     assert "this is JSON" in refusal("compare", "result.json", "step.hlo")
+
+
+def test_an_argument_that_does_not_fit_has_its_name_from_the_model():
+    Path("big.hlo").write_text("""HloModule big
+ENTRY main {
+  ROOT arg0 = f32[1000000,1000000] parameter(0), metadata={op_name="weights['up']"}
+}""")
+    assert "weights['up']" in command("run", "big.hlo").out
