@@ -39,6 +39,13 @@ SetOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 OutOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the report files here.")]
 
+_WRITTEN_WHOLE = {
+    "topology": "{preset: h100, nic_bandwidth: 200 Gb/s}",
+    "slow_devices": "{3: 1.5}",
+    "slow_links": "[{tier: NIC, slowdown: 2}]",
+    "jitter": "{sigma: 5%, repeats: 20}",
+}
+
 
 def given_settings(
     topology: str | None, passes: list[str] | None, assignments: list[str] | None
@@ -48,6 +55,12 @@ def given_settings(
         key, _, value = assignment.partition("=")
         if not value.strip():
             raise InputError(f"--set {excerpt(assignment)} has no value; write KEY=VALUE")
+        whole, _, part = key.strip().partition(".")
+        if part and whole in _WRITTEN_WHOLE:
+            raise InputError(
+                f"--set {excerpt(key)}: only --vary takes a dotted key; set the whole, "
+                f"as in --set '{whole}={_WRITTEN_WHOLE[whole]}'"
+            )
         given[key.strip()] = parse_yaml(value, f"--set {printable(key)}").data
     flags = {"topology": topology, "passes": passes or None}
     return given | {key: value for key, value in flags.items() if value is not None}

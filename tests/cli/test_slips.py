@@ -35,3 +35,12 @@ ENTRY main {
   ROOT arg0 = f32[1000000,1000000] parameter(0), metadata={op_name="weights['up']"}
 }""")
     assert "weights['up']" in command("run", "big.hlo").out
+
+
+@pytest.mark.parametrize(
+    "dotted", ["topology.nic_bandwidth", "slow_devices.3", "slow_links.0.slowdown", "jitter.seed"]
+)
+def test_a_dotted_key_is_answered_with_a_form_that_works(dotted):
+    example = refusal("run", "step.hlo", "--set", f"{dotted}=2").split("'")[-2]
+    assert example.startswith(dotted.partition(".")[0])
+    assert command("run", "step.hlo", "--set", example).code == 0
