@@ -8,7 +8,7 @@ from typing import Any
 from ..common.errors import DeadlockError, InputError
 from ..compiler.hlo.inference import set_device_count
 from ..compiler.ir import Module
-from ..compiler.ir.opcodes import COLLECTIVES, base_opcode, communicates
+from ..compiler.ir.opcodes import communicates
 from ..compiler.passes.base import Pass
 from ..compiler.passes.manager import Stage, finish_partitioning, partitioning_steps, run_passes
 from ..simulator.engine.execution import Conditions, OnProgress
@@ -19,9 +19,9 @@ from ..simulator.simulator import Simulator
 from ..topologies.catalog import DEFAULT_PRESET
 from ..topologies.cluster import Cluster
 from ..topologies.placement import MeshPlacement
+from .advice import advice_on
 from .scenario import Scenario, open_scenario
 
-_NOTABLE_EXPOSED_SHARE = 0.05
 _SAME_SIDES = (
     "Both sides are the same step: give passes, a second target or --topology2. Settings apply to "
     "both sides; to price one, use sweep, as with --vary slow_devices.3=1,1.5."
@@ -134,6 +134,8 @@ class Runner:
         lost = self._check_overrides(module) if is_final else []
         with self.scenario.locating_errors():
             simulation = self.simulator.simulate(module)
+        has_passes = bool(self.scenario.settings.passes)
+        advice = advice_on(self.module, simulation, has_passes) if is_final else []
         assumed = [
             f"{stage.name}: {remark}"
             for stage in stages
@@ -145,24 +147,9 @@ class Runner:
             simulation,
             [_pass_outcome(stage, None) for stage in stages],
             list(dict.fromkeys([*simulation.assumptions, *lost, *assumed])),
-            self.notes() + (self._blocking_notes(simulation) if is_final else []),
+            self.notes() + advice,
             self.mesh(),
         )
-
-    def _blocking_notes(self, simulation: Simulation) -> list[str]:
-        """Without passes, a program that XLA has not scheduled is slower here than after XLA."""
-        if self.scenario.settings.passes or self.module.attrs.get("is_scheduled") == "true":
-            return []
-        if simulation.breakdown.exposed_comm_s <= _NOTABLE_EXPOSED_SHARE * simulation.step_time_s:
-            return []
-        opcodes = {i.opcode for i in simulation.module.instructions(fused=False)}
-        collectives = {opcode for opcode in opcodes if base_opcode(opcode) in COLLECTIVES}
-        if not collectives or any(opcode.endswith("-start") for opcode in collectives):
-            return []
-        return [
-            "Every collective blocks, as this program is not scheduled yet. XLA would hide some "
-            "behind compute; --passes overlap estimates that."
-        ]
 
     def mesh(self) -> dict[str, int]:
         placement = self.scenario.settings.placement

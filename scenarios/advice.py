@@ -1,0 +1,63 @@
+"""Notes on a step that is right for its program, but likely not what the user meant."""
+
+from ..compiler.analysis.replication import Replication
+from ..compiler.ir import Module
+from ..compiler.ir.opcodes import COLLECTIVES, base_opcode
+from ..compiler.ir.source import source_of
+from ..simulator.simulation import Simulation
+
+_NOTABLE_EXPOSED_SHARE = 0.05
+_NOTABLE_REPEATED_SHARE = 0.2
+# Beyond these, looking for repeated work would take noticeably long.
+_MAX_ANALYSED_INSTRUCTIONS = 20_000
+_MAX_ANALYSED_DEVICES = 4096
+
+
+def advice_on(given: Module, simulation: Simulation, has_passes: bool) -> list[str]:
+    """`given` is the program before any pass."""
+    notes = [] if given.partitioned else _repeated_work(simulation)
+    if not has_passes and given.attrs.get("is_scheduled") != "true":
+        notes += _blocking(simulation)
+    return notes
+
+
+def _blocking(simulation: Simulation) -> list[str]:
+    if simulation.breakdown.exposed_comm_s <= _NOTABLE_EXPOSED_SHARE * simulation.step_time_s:
+        return []
+    opcodes = {i.opcode for i in simulation.module.instructions(fused=False)}
+    collectives = {opcode for opcode in opcodes if base_opcode(opcode) in COLLECTIVES}
+    if not collectives or any(opcode.endswith("-start") for opcode in collectives):
+        return []
+    return [
+        "Every collective blocks, as this program is not scheduled yet. XLA would hide some "
+        "behind compute; --passes overlap estimates that."
+    ]
+
+
+def _repeated_work(simulation: Simulation) -> list[str]:
+    """A product that no sharding splits runs on every device, and MFU counts each as useful."""
+    module, engine = simulation.module, simulation.engine
+    devices, counts = module.device_count, engine.counts[0]
+    size = sum(len(computation.instructions) for computation in counts)
+    if not 1 < devices <= _MAX_ANALYSED_DEVICES or size > _MAX_ANALYSED_INSTRUCTIONS:
+        return []
+    flops = {
+        op: engine.plan.costs[op].flops * count
+        for computation, count in counts.items()
+        for op in computation.instructions
+        if op.opcode in ("dot", "ragged-dot", "convolution")
+    }
+    if not (total := sum(flops.values())):
+        return []
+    replication = Replication(module)
+    repeated = {op: n * (1 - replication.classes(op).count / devices) for op, n in flops.items()}
+    share = sum(repeated.values()) / total
+    if share < _NOTABLE_REPEATED_SHARE:
+        return []
+    worst = max(repeated, key=repeated.__getitem__)
+    location = source_of(worst, module).location
+    return [
+        f"{share:.0%} of the matmul FLOPs repeat another device's, the most in {worst.name}"
+        f"{f' at {location}' if location else ''}. If that is not meant, shard its inputs or add "
+        "a with_sharding_constraint."
+    ]
