@@ -18,7 +18,20 @@ def advice_on(given: Module, simulation: Simulation, has_passes: bool) -> list[s
     notes = [] if given.partitioned else _repeated_work(simulation)
     if not has_passes and given.attrs.get("is_scheduled") != "true":
         notes += _blocking(simulation)
+    if simulation.cluster.topology.device.kind != "ideal":
+        notes += _lowered_for_cpu(given)
     return notes
+
+
+def _lowered_for_cpu(given: Module) -> list[str]:
+    """JAX unrolls the rounds of its generator for accelerators, and loops over them on a CPU."""
+    generators = (c for c in given.computations(fused=False) if c.name.startswith("threefry2x32"))
+    if not any(op.opcode == "while" for c in generators for op in c.instructions):
+        return []
+    return [
+        "The random numbers were lowered for a CPU, as a loop that takes many times as long. "
+        'Use jax.jit(step).trace(...).lower(lowering_platforms=("cuda",)), or "tpu".'
+    ]
 
 
 def _blocking(simulation: Simulation) -> list[str]:

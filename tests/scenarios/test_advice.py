@@ -30,3 +30,12 @@ def test_repeated_products_are_named(rows, share):
 @pytest.mark.parametrize(("left", "right"), [(("x",), (None, "y")), (("x", "y"), ("y",))])
 def test_products_that_all_axes_split_are_not(left, right):
     assert "repeat" not in notes(jnp.matmul, array((64, 64), *left), array((64, 64), *right))
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
+def test_random_numbers_lowered_for_a_cpu(platform):
+    def noise(key):
+        return jax.random.uniform(jax.random.wrap_key_data(key), (64,))
+
+    found = notes(noise, array((2,), dtype=jnp.uint32), platform=platform)
+    assert ("lowered for a CPU" in found) == (platform == "cpu")
