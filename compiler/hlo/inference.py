@@ -25,6 +25,8 @@ def infer_device_counts(module: Module) -> None:
         needed, stated = _ids_in_use(module), replicas or partitions
         if not stated:
             module.device_count_origin = "inferred" if any(needed.values()) else "unknown"
+        if not replicas and needed[GroupMode.CROSS_REPLICA_AND_PARTITION] == partitions > 1:
+            replicas = 1  # use_global_device_ids was forgotten, as the verifier will say
         replicas = replicas or max(
             needed[GroupMode.CROSS_REPLICA], needed[GroupMode.CROSS_REPLICA_AND_PARTITION], 1
         )

@@ -106,6 +106,12 @@ def test_a_header_that_counts_the_other_kind_of_id_gets_a_note(key, lines, count
     assert note in module.annotations["notes"][0]
 
 
+def test_groups_of_all_partitions_need_global_ids():
+    gather = "y = f32[8] all-gather(x), channel_id=1, replica_groups={{0,1}}, dimensions={0}"
+    with pytest.raises(InputError, match=r"its ids are replicas.*use_global_device_ids"):
+        load_program(entry(gather, header=", num_partitions=2"))
+
+
 def test_a_stated_device_count_cannot_be_overruled():
     with pytest.raises(InputError, match="is for 2 devices, not 4"):
         load_program(entry(header=", num_partitions=2"), devices=4)
