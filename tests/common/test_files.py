@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 
 from hlosim import InputError
@@ -17,3 +19,8 @@ def test_a_file_in_place_of_the_folder_is_a_message(tmp_path):
     (tmp_path / "out").write_text("")
     with pytest.raises(InputError, match="cannot write it"):
         write_text(tmp_path / "out" / "result.json", "")
+
+
+def test_text_written_under_a_gz_name_is_packed(tmp_path):
+    write_text(tmp_path / "step.hlo.gz", "HloModule m")
+    assert gzip.decompress((tmp_path / "step.hlo.gz").read_bytes()) == b"HloModule m"
