@@ -41,8 +41,11 @@ def read_text(path: Path, limit_bytes: int) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that becomes `path` once the block has finished without an error."""
-    scratch = path.with_name(f".{os.getpid()}.{path.name}")
     try:
+        if path.is_fifo() or path.is_char_device():  # renaming would remove the pipe or device
+            yield path
+            return
+        scratch = path.parent / f".{os.getpid()}.{path.name}"
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch

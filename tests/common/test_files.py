@@ -1,4 +1,6 @@
 import gzip
+import os
+from pathlib import Path
 
 import pytest
 
@@ -24,3 +26,17 @@ def test_a_file_in_place_of_the_folder_is_a_message(tmp_path):
 def test_text_written_under_a_gz_name_is_packed(tmp_path):
     write_text(tmp_path / "step.hlo.gz", "HloModule m")
     assert gzip.decompress((tmp_path / "step.hlo.gz").read_bytes()) == b"HloModule m"
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    path = tmp_path / "pipe"
+    os.mkfifo(path)
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        write_text(path, "HloModule m")
+        assert (reader.read(), path.is_fifo()) == ("HloModule m", True)
+
+
+def test_the_working_folder_in_place_of_the_file_is_a_message(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="cannot write it"):
+        write_text(Path(), "")
