@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...common.files import write_text
+from ...common.files import write_bytes, write_text
 from ...common.yaml_files import yaml_text
 from ...compiler.passes.base import Pass
 from ...compiler.passes.selection import Step, select
@@ -38,7 +38,8 @@ def write_scenario(scenario: Scenario, path: Path) -> None:
     program = scenario.settings.program
     if not is_path("program", program):
         program = path.with_name("program.txt")
-        write_text(program, str(scenario.fetch().content))
+        content = scenario.fetch().content
+        write_bytes(program, content.encode() if isinstance(content, str) else content)
     data = {"program": str(program), **settings_of(scenario)}
     for key in PATH_KEYS:
         if is_path(key, data.get(key)):

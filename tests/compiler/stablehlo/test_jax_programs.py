@@ -112,9 +112,12 @@ def test_bytecode_from_jax_export_keeps_the_ops_that_stablehlo_lacks(name, opcod
     check_values(name, module, apply(module, "partition")[0])
 
 
-def test_bytecode_needs_no_file():
+def test_bytecode_needs_no_file(tmp_path):
     exported = jax.export.export(jax.jit(lambda x: x @ x))(np.ones((8, 8), np.float32))
     assert hlosim.simulate(exported.mlir_module_serialized).flops == 2 * 8**3
+    hlosim.tune(exported.mlir_module_serialized, budget=3, out=tmp_path)
+    (winner,) = tmp_path.glob("*.yaml")
+    assert hlosim.simulate(winner).flops == 2 * 8**3
 
 
 def test_a_ragged_all_to_all_is_a_collective():
