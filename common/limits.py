@@ -20,6 +20,7 @@ MAX_REPEATS = 10_000
 MAX_PASSES = 200
 MAX_EVALUATED_TRIPS = 100_000  # trips, branches and calls that must be followed one by one
 MAX_COPIED_INSTRUCTIONS = 100_000  # in a loop that a pass peels or inlines; larger ones stay
+MAX_INLINED_INSTRUCTIONS = 1_000_000  # in a module; past this, passes leave calls as they are
 MAX_TIERS = 8
 MAX_LINKS = 2**25  # in a topology, and crossed by the routes of one instruction
 MAX_EVAL_DEVICES = 1024

@@ -6,7 +6,7 @@ from ..common.errors import InputError
 from ..common.files import write_text
 from ..compiler.ir import Module
 from ..compiler.ir.opcodes import is_done
-from ..compiler.passes.base import Timings
+from ..compiler.target import Timings
 from ..simulator.outcome import Outcome
 
 # XLA counts one of these as missing from a profile even if it takes no time.

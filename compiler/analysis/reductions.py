@@ -1,7 +1,7 @@
-"""What an all-reduce or a reduce-scatter computes."""
+"""What a reducer, an all-reduce or a reduce-scatter computes."""
 
-from ..ir import Instruction
-from ..sharding.reducers import reducer_opcodes
+from ..ir import Computation, Instruction
+from ..ir.opcodes import COMMUTATIVE
 
 
 def reduction_opcode(collective: Instruction) -> str | None:
@@ -13,3 +13,14 @@ def reduction_opcode(collective: Instruction) -> str | None:
         return None
     opcodes = reducer_opcodes(collective.callee("to_apply")) or ()
     return opcodes[0] if len(opcodes) == 1 else None
+
+
+def reducer_opcodes(reducer: Computation) -> tuple[str, ...] | None:
+    """Per result, the one commutative operation that it applies to its pair of parameters."""
+    root, parameters = reducer.root, reducer.parameters
+    results = root.operands if root.opcode == "tuple" else [root]
+    for index, result in enumerate(results):
+        pair = set(parameters[index :: len(results)])
+        if result.opcode not in COMMUTATIVE or set(result.operands) != pair:
+            return None
+    return tuple(result.opcode for result in results)

@@ -20,11 +20,12 @@ import numpy as np
 
 from ...common.arrays import Ids
 from ..ir.groups import Groups
+from ..ir.opcodes import COMMUTATIVE
 from .device_classes import Classes, by_multiset, by_sequence, classes_by, meet
 
 MAX_TERMS = 64
 IDEMPOTENT = frozenset({"maximum", "minimum", "and", "or"})
-REORDERABLE = IDEMPOTENT | {"add", "multiply", "xor"}
+
 
 _PRIME = 2**128 - 159
 # A normal form: a maximum of minima of terms, an or of ands, or a xor of single terms.
@@ -65,7 +66,7 @@ class Algebra:
         return _merged(classes, [self._apply(function, row) for row in zip(*columns, strict=True)])
 
     def reduce(self, opcode: str, operand: Value, groups: Groups) -> Value:
-        """`opcode` is one of REORDERABLE."""
+        """`opcode` is one of COMMUTATIVE."""
         classes = by_multiset(operand.classes, groups, count_repeats=opcode not in IDEMPOTENT)
         if classes.count > MAX_TERMS or not operand.terms:
             return self.unknown(classes)
@@ -100,7 +101,7 @@ class Algebra:
     def _apply(self, function: str, terms: Sequence[int]) -> int:
         if function in _RING:
             return _RING[function](terms) % _PRIME
-        if function in REORDERABLE:
+        if function in COMMUTATIVE:
             return self._fold(function, Counter(terms))
         return _digest(function, terms)
 

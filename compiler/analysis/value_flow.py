@@ -62,3 +62,9 @@ class ValueFlow:
                     seen.add(source)
                     pending.append(source)
         return found
+
+
+def past_copies(value: Instruction) -> Instruction:
+    while value.opcode == "copy":
+        value = value.operands[0]
+    return value

@@ -105,6 +105,10 @@ class Computation:
                     found.append(instruction)
         return users
 
+    def control_sources(self) -> set[Instruction]:
+        """The instructions at which a control edge begins. A snapshot."""
+        return {p for instruction in self.instructions for p in instruction.control_predecessors}
+
     def sort(self) -> None:
         """Restore a valid order, moving as little as possible, or raise `CycleError`.
 

@@ -26,6 +26,7 @@ BINARY = _names(
     "shift-right-arithmetic shift-right-logical stochastic-convert subtract xor"
 )
 ELEMENTWISE = UNARY | BINARY | {"select", "clamp"}
+COMMUTATIVE = _names("add and maximum minimum multiply or xor")  # and associative, but for rounding
 
 GROUP_COLLECTIVES = _names(
     "all-gather all-reduce all-to-all collective-broadcast ragged-all-to-all reduce-scatter"

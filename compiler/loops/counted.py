@@ -5,17 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...common.limits import MAX_COPIED_INSTRUCTIONS
-from ..analysis.value_flow import ValueFlow
+from ..analysis.search import Search
+from ..analysis.value_flow import ValueFlow, past_copies
 from ..ir import Computation, Instruction, Module, array_shape, tuple_shape
 from ..ir.attributes import known_trip_count
 from ..ir.builder import Builder
 from ..ir.literal import literal_value
 from ..ir.opcodes import has_side_effect, is_collective, is_p2p
 from ..ir.shape import ELEMENT_BITS, Shape
-from ..p2p.chains import past_copies
-from ..p2p.communication import Search
+from ..ir.splicing import Copier, Expansion, Sizes, expand_call, inline_calls, splice
 from ..p2p.windows import has_windows
-from .editing import Copier, Expansion, Sizes, expand_call, inline_calls, splice
 
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "NE": "NE", "EQ": "EQ"}
 

@@ -12,10 +12,10 @@ from ..ir import Computation, Instruction, tuple_shape
 from ..ir.attributes import backend_config, integer, set_backend_config
 from ..ir.builder import Builder
 from ..ir.opcodes import ELEMENTWISE, has_side_effect
+from ..ir.splicing import Copier, Expansion, Twins
 from ..p2p.edges import follow, precede
 from ..p2p.windows import drop_first_execution, keep_execution
 from .counted import CountedLoop
-from .editing import Copier, Expansion, Twins
 
 _SOURCES = frozenset({"constant", "iota", "partition-id", "replica-id", "after-all"})
 _INDEX_ARITHMETIC = ELEMENTWISE | {"copy", "dynamic-slice", "reshape"}
@@ -107,7 +107,7 @@ def _needs(
 def _cheap(loop: CountedLoop) -> set[Instruction]:
     """What each side of the cut computes for itself, since carrying it would cost more."""
     used = {operand for i in loop.body.instructions for operand in i.operands}
-    tied = {p for i in loop.body.instructions for p in i.control_predecessors}
+    tied = loop.body.control_sources()
     cheap = set()
     at_hand = set(loop.slots)
     for instruction in loop.work:

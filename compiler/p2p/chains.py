@@ -5,6 +5,7 @@ from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ..analysis.value_flow import past_copies
 from ..ir import Computation, Instruction
 from ..ir.attributes import frontend_attributes, integer
 from ..ir.groups import PIPELINE
@@ -66,12 +67,6 @@ def dones(chains: Sequence[Chain], scheme: Scheme) -> list[Instruction]:
     if scheme == "whole-chain":
         return [chain.recv_done for chain in chains] + [chain.send_done for chain in chains]
     return [done for chain in chains for done in (chain.recv_done, chain.send_done)]
-
-
-def past_copies(value: Instruction) -> Instruction:
-    while value.opcode == "copy":
-        value = value.operands[0]
-    return value
 
 
 def _elements(state: Instruction) -> list[Instruction]:

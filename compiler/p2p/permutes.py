@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
-from ...common.units import format_bytes
 from ..ir import Computation, Instruction, Module
-from ..ir.asynchrony import result_shape, synchronous_form
+from ..ir.asynchrony import synchronous_form
 from ..ir.builder import Builder
-from ..loops.editing import Expansion, splice
+from ..ir.splicing import Expansion, splice
+from ..rewriting.matching import why_too_small
 from .pairs import pairs_of
 
 _DONE = "collective-permute-done"
@@ -40,7 +40,7 @@ def make_plain(
     """
     for computation in computations:
         users = computation.users()
-        tied = {p for i in computation.instructions for p in i.control_predecessors}
+        tied = computation.control_sources()
         expansions = {}
         for permute in filter(is_permute, computation.instructions):
             is_start = permute.opcode == "collective-permute-start"
@@ -88,12 +88,3 @@ def why_not_decomposed(permute: Instruction, threshold_bytes: int) -> str | None
     if len(permute.operands) != 1 or permute.shape.is_tuple:
         return "it does not move a single array"
     return None
-
-
-def why_too_small(collective: Instruction, threshold_bytes: int) -> str | None:
-    """Its size is that of its operands or its result, whichever is larger."""
-    operand_bytes = sum(operand.shape.size_bytes for operand in collective.operands)
-    size_bytes = max(operand_bytes, result_shape(collective).size_bytes)
-    if size_bytes >= threshold_bytes:
-        return None
-    return f"{format_bytes(size_bytes)} is under the threshold of {format_bytes(threshold_bytes)}"

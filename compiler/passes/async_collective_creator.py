@@ -7,8 +7,8 @@ from ..ir import Computation, Instruction, Module
 from ..ir.asynchrony import runs_synchronously, split
 from ..ir.attributes import backend_config, set_backend_config
 from ..ir.builder import Builder
-from ..ir.opcodes import COLLECTIVES, base_opcode, is_collective
-from ..p2p.permutes import why_too_small
+from ..ir.opcodes import ASYNC_CALLS, COLLECTIVES, base_opcode, is_collective
+from ..rewriting.matching import why_too_small
 from .base import Bytes, Context
 
 
@@ -39,7 +39,7 @@ class AsyncCollectiveCreator:
             callee
             for computation in computations
             for op in computation.instructions
-            if op.opcode in ("async-start", "call-start")
+            if op.opcode in ASYNC_CALLS
             for callee in op.callees
         }
         for computation in computations:

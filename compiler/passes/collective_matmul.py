@@ -16,7 +16,8 @@ from ..rewriting.matching import Uses, collectives_in, inline_calls_to, why_fixe
 from ..rewriting.partial_dots import DotCut, cuts_of
 from ..rewriting.positions import Positions
 from ..rewriting.rings import Ring
-from .base import Bytes, Context, Timings
+from ..target import Timings
+from .base import Bytes, Context
 
 _OPCODES = ("all-gather", "reduce-scatter")
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, Literal
 
+from ..analysis.search import Search
+from ..analysis.value_flow import past_copies
 from ..ir import Instruction, Module
 from ..ir.attributes import integer
 from ..ir.builder import Builder
 from ..ir.opcodes import COLLECTIVES, ELEMENTWISE, is_collective, is_done, is_p2p, is_start
+from ..ir.splicing import Expansion
 from ..loops.counted import CountedLoop, Unsuitable, rewrite_loops
-from ..loops.editing import Expansion
 from ..loops.rotation import rotate
-from ..p2p.chains import past_copies
-from ..p2p.communication import Search
 from ..p2p.edges import ancestors, descendants
-from ..p2p.permutes import why_too_small
+from ..rewriting.matching import why_too_small
 from .base import Bytes, Context
 
 Direction = Literal["forward", "backward"]

@@ -10,7 +10,8 @@ from ..ir.builder import Builder
 from ..ir.opcodes import is_start
 from ..rewriting.matching import inline_calls_to
 from ..scheduling.planner import Plan, Planner
-from .base import Bytes, Context, Costs
+from ..target import Costs
+from .base import Bytes, Context
 
 # Without a limit, a program that is too large for the device already may grow by this factor.
 _OVERSIZE_GROWTH = 1.25

@@ -7,7 +7,8 @@ from ...common.errors import InputError
 from ...common.units import format_bytes, format_time
 from ..ir import Module
 from ..ir.verifier import verify
-from .base import Context, Costs, Pass, Remark
+from ..target import Costs
+from .base import Context, Pass, Remark
 from .registry import ANY_PROGRAM_PASSES, GLOBAL_PASSES
 from .selection import PassList, Step, select
 

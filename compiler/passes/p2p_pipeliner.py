@@ -9,8 +9,8 @@ from ..ir.attributes import frontend_attributes, set_frontend_attributes
 from ..ir.builder import Builder
 from ..ir.groups import PIPELINE
 from ..ir.opcodes import is_p2p
+from ..ir.splicing import Expansion
 from ..loops.counted import CountedLoop, Unsuitable, rewrite_loops
-from ..loops.editing import Expansion
 from ..loops.rotation import rotate
 from ..p2p.chains import Chain, Scheme, chain_key, dones, find_chains, starts
 from ..p2p.communication import Balance, Collectives
@@ -120,7 +120,7 @@ class _Pipeliner:
     ) -> set[Instruction]:
         """Order one trip around the chains, and return the part that moves to the trip before."""
         others = self._other_communication(body, chains)
-        _release(body, set(_instructions(chains)), {*others, *others.values()})
+        _release(set(_instructions(chains)), {*others, *others.values()})
         if self._scheme == "recv-peeled":
             (chain,) = chains
             steps = [chain.recv, chain.recv_done, chain.send, chain.send_done]
@@ -172,7 +172,7 @@ def _instructions(chains: Sequence[Chain]) -> list[Instruction]:
     return [instruction for chain in chains for instruction in chain.instructions]
 
 
-def _release(body: Computation, own: set[Instruction], others: set[Instruction]) -> None:
+def _release(own: set[Instruction], others: set[Instruction]) -> None:
     """Drop the edges that order `own` among all communication; the scheme has its own order."""
     everything = own | others
     for instruction in everything:

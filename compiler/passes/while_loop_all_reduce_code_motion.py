@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from ..ir import Computation, Instruction, Module
 from ..ir.builder import Builder
-from ..loops.editing import splice
+from ..ir.splicing import splice
 from ..rewriting.accumulators import Accumulator, Accumulators, is_zero
 from ..rewriting.blocks import remake
 from ..rewriting.editing import expansion_of, without_operands

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ..analysis.reductions import reduction_opcode
+from ..analysis.reductions import reducer_opcodes, reduction_opcode
 from ..analysis.replication import Replication
 from ..ir import Computation, Instruction, Module
 from ..ir.attributes import flag, integer, string
 from ..ir.groups import device_groups
 from ..ir.literal import literal_value
-from ..sharding.reducers import reducer_opcodes
 from .matching import Uses, peers_of
 
 # Ops that are linear in the operands at these places while the other operands are held fixed.

@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 
 from ..ir import Instruction, tuple_shape
 from ..ir.builder import Builder
-from ..loops.editing import Expansion
+from ..ir.splicing import Expansion
 from .blocks import remake
 
 

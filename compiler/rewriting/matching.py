@@ -3,21 +3,23 @@
 from collections.abc import Callable, Collection, Hashable, Iterator
 from functools import lru_cache
 
+from ...common.limits import MAX_INLINED_INSTRUCTIONS
+from ...common.units import format_bytes
 from ..analysis.reductions import reduction_opcode
 from ..ir import Computation, Instruction, Module
+from ..ir.asynchrony import result_shape
 from ..ir.attributes import flag, ints
 from ..ir.builder import Builder
 from ..ir.groups import Groups, device_groups, group_mode
-from ..loops.editing import Sizes, inline_calls
+from ..ir.splicing import Sizes, inline_calls
 
-_MAX_INLINED_INSTRUCTIONS = 1_000_000
 _MAX_CHAIN = 32
 
 
 def tied_in(computation: Computation) -> set[Instruction]:
     """Both ends of every control edge."""
-    waiting = [i for i in computation.instructions if i.control_predecessors]
-    return {*waiting, *(p for i in waiting for p in i.control_predecessors)}
+    waiting = {i for i in computation.instructions if i.control_predecessors}
+    return waiting | computation.control_sources()
 
 
 class Uses:
@@ -62,7 +64,7 @@ def inline_calls_to(opcodes: Collection[str], module: Module, builder: Builder) 
     """A shard_map arrives as a call, which hides its collectives from their neighbours."""
     computations = module.computations(fused=False)
     callers = [c for c in computations if any(i.opcode == "call" for i in c.instructions)]
-    if not callers or Sizes().of(module.entry) > _MAX_INLINED_INSTRUCTIONS:
+    if not callers or Sizes().of(module.entry) > MAX_INLINED_INSTRUCTIONS:
         return
     for caller in callers:
         inline_calls(
@@ -110,3 +112,12 @@ def kind_of(collective: Instruction, module: Module) -> Hashable:
 def _content(groups: Groups) -> Hashable:
     """The same however the groups are spelled and listed."""
     return frozenset(row.tobytes() for row in groups.rows())
+
+
+def why_too_small(collective: Instruction, threshold_bytes: int) -> str | None:
+    """Its size is that of its operands or its result, whichever is larger."""
+    operand_bytes = sum(operand.shape.size_bytes for operand in collective.operands)
+    size_bytes = max(operand_bytes, result_shape(collective).size_bytes)
+    if size_bytes >= threshold_bytes:
+        return None
+    return f"{format_bytes(size_bytes)} is under the threshold of {format_bytes(threshold_bytes)}"

@@ -19,7 +19,7 @@ from ..ir.opcodes import (
     is_done,
     is_start,
 )
-from ..passes.base import Timings
+from ..target import Timings
 from .constraints import Constraints
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ..ir import Computation, Instruction, Module
-from ..passes.base import Timings
+from ..target import Timings
 from .graph import Graph, GraphBuilder, Kind, Node
 from .list_scheduler import Limits, Schedule, Tactics, schedule
 from .orders import as_given, critical_first, frugal, on_demand, starts_first

@@ -5,7 +5,7 @@ from itertools import permutations
 
 from ..ir import Instruction, Module
 from ..ir.builder import Builder
-from ..passes.base import Costs
+from ..target import Costs
 from .choice import Plan, commonest_mesh, first_come_axes, plan_for, project
 from .explicit import insert_reshards, shardy_plan
 from .factors import Rule

@@ -1,11 +1,10 @@
 """The form in which XLA hands a global program to Shardy: no calls, and no idle broadcasts."""
 
+from ...common.limits import MAX_INLINED_INSTRUCTIONS
 from ..ir import Computation, Instruction, Module
 from ..ir.attributes import frontend_attributes, ints
 from ..ir.builder import Builder
-from ..loops.editing import inline_calls
-
-MAX_INLINED_INSTRUCTIONS = 1_000_000  # past this, calls stay calls
+from ..ir.splicing import inline_calls
 
 
 def fits_inlined(module: Module) -> bool:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..analysis.reductions import reducer_opcodes
 from ..ir import Instruction, Shape
 from ..ir.attributes import ints, ints_text
 from .choice import Plan
 from .emitter import Emitter, Start, Value
-from .reducers import identity, reducer_opcodes
+from .reducers import identity
 from .slices import SliceDims, slice_dims
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..analysis.reductions import reducer_opcodes
 from ..ir import Instruction, Shape
 from ..ir.attributes import integer, ints, ints_text, string
 from ..ir.literal import literal_value
@@ -14,7 +15,7 @@ from .choice import Plan, commonest_mesh, plan_for, shardy_axes
 from .emitter import Emitter, Value
 from .factors import Kind, Rule, tensors_of
 from .local_rules import evenly, local_rule
-from .reducers import identity, reducer_opcodes
+from .reducers import identity
 from .resharding import local_shape, reshard
 from .reverse import ReverseMethod, lower_reverse
 from .rules import known_rule, rule_of, signature

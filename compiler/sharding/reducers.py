@@ -1,23 +1,9 @@
-"""Recognises the reductions whose partial results an all-reduce can combine."""
+"""The neutral values that fill the padding of a partial reduction."""
 
 import numpy as np
 
-from ..ir import Computation
 from ..ir.literal import numpy_dtype
 from ..ir.shape import ELEMENT_BITS
-
-_COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
-
-
-def reducer_opcodes(reducer: Computation) -> tuple[str, ...] | None:
-    """Per result, the one commutative operation that it applies to its pair of parameters."""
-    root, parameters = reducer.root, reducer.parameters
-    results = root.operands if root.opcode == "tuple" else [root]
-    for index, result in enumerate(results):
-        pair = set(parameters[index :: len(results)])
-        if result.opcode not in _COMMUTATIVE or set(result.operands) != pair:
-            return None
-    return tuple(result.opcode for result in results)
 
 
 def identity(opcode: str, dtype: str) -> float:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from ..analysis.reductions import reducer_opcodes
 from ..ir import Instruction, Shape
 from ..ir.attributes import integer, ints
 from .factors import Kind, RuleBuilder
-from .reducers import reducer_opcodes
 
 _GATHER = (
     "offset_dims",

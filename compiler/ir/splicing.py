@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from ..ir import Computation, Instruction
-from ..ir.attributes import flag, frontend_attributes, integer
-from ..ir.builder import Builder
-from ..ir.opcodes import ASYNC_CALLS, CONTROL_FLOW, has_side_effect
+from .attributes import flag, frontend_attributes, integer
+from .builder import Builder
+from .graph import Computation, Instruction
+from .opcodes import ASYNC_CALLS, CONTROL_FLOW, has_side_effect
 
 Twins = dict[Instruction, Instruction]
 
@@ -123,7 +123,7 @@ def inline_calls(
 ) -> None:
     """Also calls within those. Calls with side effects or control edges stay."""
     while True:
-        tied = {p for i in computation.instructions for p in i.control_predecessors}
+        tied = computation.control_sources()
         calls = [i for i in computation.instructions if _can_inline(i) and wanted(i)]
         calls = [call for call in calls if call not in tied]
         if not calls:
