@@ -11,7 +11,7 @@ from ..common.errors import InputError
 from ..compiler.analysis.value_flow import ValueFlow
 from ..compiler.ir import Computation, Instruction, Module
 from ..compiler.ir.asynchrony import runs_synchronously
-from ..compiler.ir.attributes import frontend_attributes, string
+from ..compiler.ir.attributes import frontend_attributes, target_of
 from ..compiler.ir.opcodes import (
     ASYNC_CALLS,
     CONTROL_FLOW,
@@ -156,7 +156,7 @@ class Plan:
         steps: list[Step] = []
         for collective in self._fused_collectives(body):
             chain = frontend_attributes(collective).get("chain_id")
-            role = string(body.root, "custom_call_target")
+            role = target_of(body.root)
             channel = None if chain is None else (chain, collective.attrs.get("channel_id"))
             if role == "AsyncCollectiveDone":
                 steps.append(Wait(fusion, channel))

@@ -10,6 +10,7 @@ from ...common.arrays import Ids
 from ...common.errors import InputError
 from ...common.limits import MAX_EVALUATED_TRIPS, MAX_EVENTS, MAX_TRIP_COUNT
 from ..ir import Computation, Instruction, Module
+from ..ir.arithmetic import branch_index
 from ..ir.attributes import known_trip_count
 from ..ir.literal import Array
 from ..ir.opcodes import ASYNC_CALLS
@@ -166,12 +167,8 @@ class _Tracer:
         elif selector is None:
             taken = np.array([self._guess_branch(conditional)])
             self.found.guesses[conditional] = int(taken[0])
-        elif selector.dtype == bool:
-            taken = np.where(selector, 0, 1)
         else:
-            taken = np.where(
-                (selector < 0) | (selector >= len(branches)), len(branches) - 1, selector
-            )
+            taken = branch_index(selector, len(branches))
         self._count_evaluation(conditional)
         self._record(conditional, taken, active)
         results = []

@@ -8,15 +8,12 @@ import numpy as np
 
 from ...common.arrays import Ids
 from ...common.errors import InputError
+from ..hlo.shardings import tile_assignment
 from ..ir import Instruction, Module
-from ..ir.attributes import parse_ints
-from ..ir.groups import parse_groups
 from ..ir.sharding import TensorSharding
 from .device_classes import Classes, classes_by
 
 _LEAF_SHARDING = re.compile(r"(?<!=)\{\s*(?:replicated|maximal|manual|unknown|unreduced|devices=)")
-_TILED = re.compile(r"devices=\[([\d,]+)\](<=\[[\d,]+\](?:T\([\d,]+\))?|[\d,]*\d)")
-_LAST_TILE_DIMS = re.compile(r"last_tile_dims=\{([^}]*)\}")
 
 
 def parameter_classes(module: Module) -> list[list[Classes]]:
@@ -65,19 +62,13 @@ def _declared(sharding: str, flag: str, replicas: int, partitions: int) -> Class
 
 def _tiles(sharding: str, partitions: int) -> Ids:
     """The tile that each partition holds, numbered below `partitions`."""
-    if sharding.lstrip("{ ").startswith("replicated"):
+    leaf = sharding.lstrip("{ ")
+    if leaf.startswith("replicated"):
         return np.zeros(partitions, np.int64)
-    tiled = _TILED.search(sharding)
-    dims = parse_ints(tiled[1]) if tiled else ()
-    if not tiled or math.prod(dims) != partitions:
+    assignment = tile_assignment(leaf)
+    if not assignment or len(assignment[1]) != partitions:
         return np.arange(partitions)
-    is_iota = tiled[2].startswith("<")
-    devices = parse_groups(f"[1,{partitions}]{tiled[2]}" if is_iota else f"{{{{{tiled[2]}}}}}").ids
-    if not np.array_equal(np.sort(devices), np.arange(partitions)):
-        raise ValueError(sharding)
-    last = _LAST_TILE_DIMS.search(sharding)
-    kinds = re.findall(r"\w+", last[1]) if last else []
-    kinds = ["replicated"] if "last_tile_dim_replicate" in sharding else kinds
+    dims, devices, kinds = assignment
     kinds = ["tiled"] * (len(dims) - len(kinds)) + kinds
     distinct = [1 if kind == "replicated" else size for kind, size in zip(kinds, dims, strict=True)]
     tiles = np.broadcast_to(np.arange(math.prod(distinct)).reshape(distinct), dims)
@@ -92,8 +83,6 @@ def _of_global(sharding: TensorSharding | None, replicas: int, partitions: int) 
     elif sharding:
         mesh = sharding.mesh
         position = np.argsort(mesh.device_ids) if mesh.device_ids else np.arange(partitions)
-        names, sizes = [name for name, _ in mesh.axes], [size for _, size in mesh.axes]
         for axis in (*(a for dim in sharding.dims for a in dim.axes), *sharding.unreduced_axes):
-            stride = math.prod(sizes[names.index(axis.name) :]) // (axis.pre_size * axis.size)
-            tiles = tiles * axis.size + position // stride % axis.size
+            tiles = tiles * axis.size + position // mesh.stride(axis) % axis.size
     return classes_by(np.tile(tiles, replicas))

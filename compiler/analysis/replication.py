@@ -13,7 +13,7 @@ import numpy as np
 from ...common.arrays import Ids
 from ..ir import Computation, Instruction, Module
 from ..ir.asynchrony import synchronous_form
-from ..ir.attributes import integer, string
+from ..ir.attributes import integer, target_of
 from ..ir.groups import Groups, device_groups, device_pairs
 from ..ir.opcodes import ELEMENTWISE, is_done
 from .declared_replication import declared_classes, parameter_classes
@@ -180,7 +180,7 @@ class _Walk:
         return self._unknown([self._common(operands)] * len(op.shape.leaves))
 
     def _custom_call(self, op: Instruction, operands: list[_Leaves], _: Classes) -> _Leaves | None:
-        if not string(op, "custom_call_target").startswith(_DETERMINISTIC_TARGETS):
+        if not target_of(op).startswith(_DETERMINISTIC_TARGETS):
             return None
         scratch = [self.nobody] * (len(op.shape.leaves) - 1)
         return self._unknown([self._common(operands), *scratch])

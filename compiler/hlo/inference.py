@@ -8,7 +8,7 @@ from ...common.errors import InputError, excerpt
 from ...common.limits import MAX_DEVICES
 from ..ir import Instruction, Module
 from ..ir.asynchrony import result_shape
-from ..ir.attributes import ints, parse_ints, string
+from ..ir.attributes import ints, parse_ints, target_of
 from ..ir.groups import GroupMode, group_mode, parse_groups, written_pairs
 from ..ir.opcodes import communicates
 from ..ir.verifier import verify
@@ -126,7 +126,7 @@ def set_partitioned(module: Module, partitioned: bool | None) -> None:
 
 def _is_global_op(op: Instruction) -> bool:
     if op.opcode == "custom-call":
-        return string(op, "custom_call_target").startswith(_GLOBAL_TARGETS)
+        return target_of(op).startswith(_GLOBAL_TARGETS)
     return op.opcode.startswith("sdy.")
 
 

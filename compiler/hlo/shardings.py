@@ -43,8 +43,8 @@ def leaf_texts(text: str) -> list[str]:
     return [leaf.strip() for leaf in _LEAF.findall(_METADATA.sub("", text))]
 
 
-@lru_cache(maxsize=256)
-def _tiling(leaf: str) -> _Tiling | None:
+def tile_assignment(leaf: str) -> tuple[tuple[int, ...], Ids, list[str]] | None:
+    """The tile counts, the devices in tile order, and the kinds of the last tile dimensions."""
     tiled = _TILED.match(leaf)
     if not tiled:
         return None
@@ -55,7 +55,14 @@ def _tiling(leaf: str) -> _Tiling | None:
         raise ValueError(f"has the sharding {excerpt(leaf)}, which must name each device once")
     subgroups = re.search(r"last_tile_dims=\{(.*?)\}", leaf)
     kinds = re.findall(r"\w+", subgroups[1]) if subgroups else []
-    kinds += ["replicated"] * ("last_tile_dim_replicate" in leaf)
+    return tiles, ids, kinds + ["replicated"] * ("last_tile_dim_replicate" in leaf)
+
+
+@lru_cache(maxsize=256)
+def _tiling(leaf: str) -> _Tiling | None:
+    if not (assignment := tile_assignment(leaf)):
+        return None
+    tiles, ids, kinds = assignment
     rank = len(tiles) - len(kinds)
     if rank < 0 or not set(kinds) <= {"manual", "replicated"}:
         raise ValueError(f"has the sharding {excerpt(leaf)}, whose last tiles are not understood")

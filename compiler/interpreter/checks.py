@@ -5,7 +5,7 @@ from ...common.limits import MAX_EVAL_BYTES, MAX_EVAL_DEVICES, MAX_EVAL_STEPS
 from ...common.units import format_bytes
 from ..ir import Computation, Instruction, Module
 from ..ir.asynchrony import synchronous_form
-from ..ir.attributes import flag, known_trip_count, string
+from ..ir.attributes import flag, known_trip_count, target_of
 from ..ir.groups import PAIRS, written_pairs
 from ..ir.literal import is_elided
 from .kernels import find_kernel
@@ -49,7 +49,7 @@ def _lacking(op: Instruction) -> str:
     if op.opcode == "parameter" or find_kernel(op) or handler_name(op):
         return ""
     if op.opcode == "custom-call":
-        return f"the custom call {excerpt(string(op, 'custom_call_target'))}"
+        return f"the custom call {excerpt(target_of(op))}"
     return f"the op {excerpt(op.opcode)}"
 
 

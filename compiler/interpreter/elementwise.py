@@ -8,7 +8,7 @@ from ..ir import Instruction
 from ..ir.arithmetic import ARITHMETIC, COMPARISONS
 from ..ir.attributes import integer
 from ..ir.literal import Array, numpy_dtype
-from ..ir.shape import ELEMENT_BITS
+from ..ir.shape import ELEMENT_BITS, integer_bounds
 from .values import Kernel, is_inexact, typed, widen
 
 
@@ -94,10 +94,10 @@ def _convert(op: Instruction, x: Array) -> Array:
     if is_inexact(target) or x.dtype.kind != "f":
         return typed(x, op)
     # Floats saturate, and NaN becomes 0.
-    bits = ELEMENT_BITS[target]
-    low, end = (-(2 ** (bits - 1)), 2 ** (bits - 1)) if target[0] == "s" else (0, 2**bits)
+    low, high = integer_bounds(target)
+    end = high + 1  # which, unlike `high`, a float can hold
     inside = np.where((x > low) & (x < end), x, 0).astype(np.int64 if low else np.uint64)
-    return typed(np.where(x >= end, end - 1, np.where(x <= low, low, inside)), op)
+    return typed(np.where(x >= end, high, np.where(x <= low, low, inside)), op)
 
 
 def _bits(x: Array, width: int) -> Array:

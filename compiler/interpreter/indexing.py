@@ -5,28 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ir import Instruction
-from ..ir.attributes import integer, ints
+from ..ir.attributes import INDEXING_KEYS, integer, ints
 from ..ir.literal import Array
 from .movement import spread
 from .reductions import combine_at
 from .values import Kernel, Value, build, widen
-
-_ATTRIBUTES = {
-    "gather": (
-        "offset_dims",
-        "collapsed_slice_dims",
-        "start_index_map",
-        "operand_batching_dims",
-        "start_indices_batching_dims",
-    ),
-    "scatter": (
-        "update_window_dims",
-        "inserted_window_dims",
-        "scatter_dims_to_operand_dims",
-        "input_batching_dims",
-        "scatter_indices_batching_dims",
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -42,7 +25,7 @@ def _address(
     op: Instruction, operand: tuple[int, ...], indices: Array, slices: tuple[int, ...]
 ) -> list[_Axis]:
     window_dims, collapsed, index_map, batching, index_batching = (
-        ints(op, key) for key in _ATTRIBUTES[op.opcode]
+        ints(op, key) for key in INDEXING_KEYS[op.opcode]
     )
     rank, vector_dim = len(slices), integer(op, "index_vector_dim")
     if indices.dtype == np.uint64:

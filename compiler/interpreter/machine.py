@@ -10,13 +10,13 @@ import numpy as np
 from ...common.errors import InputError
 from ...common.limits import MAX_EVAL_STEPS
 from ..ir import Computation, Instruction, Module
+from ..ir.arithmetic import branch_index
 from ..ir.asynchrony import synchronous_form
 from ..ir.groups import Groups, device_groups, device_pairs, validation_windows
 from ..ir.opcodes import base_opcode
 from .collectives import COLLECTIVES
 from .kernels import find_kernel
 from .network import Network, Task, wait
-from .scalars import branch_index
 from .shards import assemble, coordinates, restrict, take_shard
 from .values import (
     TOKEN_VALUE,

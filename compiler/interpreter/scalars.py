@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..ir import Computation, Instruction
+from ..ir.arithmetic import branch_index
 from ..ir.literal import Array
 from . import elementwise, movement
 from .values import Unsupported, Value, build, leaves
@@ -41,13 +42,6 @@ def _run(computation: Computation, arguments: Sequence[Value]) -> Value:
         else:
             raise Unsupported(f"{op.opcode} inside the scalar {computation.name}")
     return values[computation.root]
-
-
-def branch_index(selector: Array, count: int) -> Array:
-    """True selects the first branch, and a number out of range the last."""
-    if selector.dtype == bool:
-        return np.where(selector, 0, 1)
-    return np.where((selector >= 0) & (selector < count), selector, count - 1)
 
 
 def _choose(op: Instruction, selector: Array, arguments: Sequence[Value]) -> Value:

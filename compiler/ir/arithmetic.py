@@ -53,3 +53,10 @@ COMPARISONS = {
     "GT": np.greater,
     "GE": np.greater_equal,
 }
+
+
+def branch_index(selector: Array, count: int) -> Array:
+    """True selects the first branch, and a number out of range the last."""
+    if selector.dtype == bool:
+        return np.where(selector, 0, 1)
+    return np.where((selector >= 0) & (selector < count), selector, count - 1)

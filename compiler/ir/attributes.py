@@ -21,6 +21,28 @@ _FIELD = re.compile(
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)", re.S)
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b"r": b"\r"}
 
+# An entry of a list of aliases, `{result path}: (number, {path})`, and one of donors.
+ALIAS = re.compile(r"\{([\d, ]*)\}:\s*\((\d+),\s*\{([\d, ]*)\}")
+DONOR = re.compile(r"\((\d+),\s*\{([\d, ]*)\}")
+
+# Gather and scatter address their operand in the same way, under different names.
+INDEXING_KEYS = {
+    "gather": (
+        "offset_dims",
+        "collapsed_slice_dims",
+        "start_index_map",
+        "operand_batching_dims",
+        "start_indices_batching_dims",
+    ),
+    "scatter": (
+        "update_window_dims",
+        "inserted_window_dims",
+        "scatter_dims_to_operand_dims",
+        "input_batching_dims",
+        "scatter_indices_batching_dims",
+    ),
+}
+
 
 @lru_cache(maxsize=4096)
 def parse_ints(text: str) -> tuple[int, ...]:
@@ -48,6 +70,11 @@ def flag(instruction: Instruction, key: str) -> bool:
 
 def string(instruction: Instruction, key: str) -> str:
     return unquote(instruction.attrs.get(key, ""))
+
+
+def target_of(op: Instruction) -> str:
+    """Of a custom call; empty for any other op."""
+    return string(op, "custom_call_target") if op.opcode == "custom-call" else ""
 
 
 def ints_text(values: Iterable[int]) -> str:
@@ -176,3 +203,20 @@ def dim_labels(instruction: Instruction) -> tuple[str, str, str]:
     """A convolution's input, kernel and output labels, such as b01f, 01io and b01f."""
     lhs, rhs, out = re.split(r"_|->", instruction.attrs["dim_labels"])
     return lhs, rhs, out
+
+
+AxisPair = tuple[int | None, int | None]  # in a dot's operands; None where one lacks it
+
+
+def dot_axes(dot: Instruction) -> tuple[list[AxisPair], list[tuple[int, int]]]:
+    """Where each dimension of the result comes from, and the pairs that are contracted."""
+    batch, contracted = (
+        list(zip(ints(dot, f"lhs_{kind}_dims"), ints(dot, f"rhs_{kind}_dims"), strict=True))
+        for kind in ("batch", "contracting")
+    )
+    kept: list[AxisPair] = [*batch]
+    for side, operand in enumerate(dot.operands):
+        paired = [pair[side] for pair in batch + contracted]
+        free = (axis for axis in range(operand.shape.rank) if axis not in paired)
+        kept += [(None, axis) if side else (axis, None) for axis in free]
+    return kept, contracted

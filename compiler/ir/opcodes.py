@@ -34,6 +34,13 @@ GROUP_COLLECTIVES = _names(
 COLLECTIVES = GROUP_COLLECTIVES | {"collective-permute"}
 SEND_RECV = _names("send send-done recv recv-done")
 
+# Shardy's ops that give their operand another sharding, and leave its global value as it is.
+RESHARDS = _names(
+    "sdy.all_gather sdy.all_reduce sdy.all_slice sdy.all_to_all sdy.collective_permute "
+    "sdy.reduce_scatter sdy.replicated_to_unreduced sdy.reshard sdy.sharded_to_unreduced "
+    "sdy.sharding_constraint"
+)
+
 CONTROL_FLOW = _names("while conditional call")
 ASYNC_CALLS = _names("async-start call-start")  # their callees run beside the compute stream
 

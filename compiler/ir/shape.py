@@ -104,6 +104,13 @@ class Shape:
 TOKEN = Shape("token")
 
 
+def integer_bounds(dtype: str) -> tuple[int, int]:
+    """The lowest and the highest value of an integer type."""
+    bits = ELEMENT_BITS[dtype]
+    lowest = -(2 ** (bits - 1)) if dtype[0] == "s" else 0
+    return lowest, lowest + 2**bits - 1
+
+
 def array_shape(dtype: str, dims: Iterable[int] = ()) -> Shape:
     return Shape(dtype, tuple(dims))
 

@@ -8,7 +8,7 @@ from dataclasses import astuple
 
 from ...common.limits import MAX_ARRAY_ELEMENTS
 from . import attributes
-from .attributes import ints
+from .attributes import INDEXING_KEYS, ints
 from .graph import Instruction
 from .opcodes import ELEMENTWISE
 from .shape import Shape
@@ -16,14 +16,6 @@ from .shape import Shape
 Rule = Callable[[Instruction], None]
 
 _LARGEST_WINDOW = 2**40  # sizes, strides and padding; their products must fit 64 bits
-_GATHER_KEYS = (
-    *("offset_dims", "collapsed_slice_dims", "start_index_map"),
-    *("operand_batching_dims", "start_indices_batching_dims"),
-)
-_SCATTER_KEYS = (
-    *("update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"),
-    *("input_batching_dims", "scatter_indices_batching_dims"),
-)
 
 
 class Invalid(Exception):
@@ -296,10 +288,10 @@ def _map(op: Instruction) -> None:
 
 
 def _indexed(
-    op: Instruction, whole: Shape, indices: Shape, pieces: Shape, keys: tuple[str, ...]
+    op: Instruction, whole: Shape, indices: Shape, pieces: Shape
 ) -> tuple[list[int], list[int]]:
     """What gather and scatter share. The sizes of a piece, and the axes of `whole` that it has."""
-    window_key, dropped_key, map_key, batching_key, paired_key = keys
+    window_key, dropped_key, map_key, batching_key, paired_key = INDEXING_KEYS[op.opcode]
     vector = int(op.attrs["index_vector_dim"])
     require(indices.is_integer and 0 <= vector <= indices.rank, "needs integer index vectors")
     length = (*indices.dims, 1)[vector]
@@ -324,7 +316,7 @@ def _indexed(
 
 def _gather(op: Instruction) -> None:
     whole, indices = (operand.shape for operand in op.operands)
-    sizes, kept = _indexed(op, whole, indices, op.shape, _GATHER_KEYS)
+    sizes, kept = _indexed(op, whole, indices, op.shape)
     stated = ints(op, "slice_sizes")
     require(
         len(stated) == whole.rank
@@ -340,9 +332,7 @@ def _scatter(op: Instruction) -> None:
     _results(op, count, _alike(op.operands[:count]))
     _alike(op.operands[count + 1 :])
     _on_scalars(op, "to_apply", 2 * count, count)
-    _indexed(
-        op, op.operands[0].shape, op.operands[count].shape, op.operands[-1].shape, _SCATTER_KEYS
-    )
+    _indexed(op, op.operands[0].shape, op.operands[count].shape, op.operands[-1].shape)
 
 
 def _fft(op: Instruction) -> None:

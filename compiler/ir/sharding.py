@@ -7,6 +7,17 @@ from typing import NamedTuple
 from zlib import crc32
 
 
+class AxisRef(NamedTuple):
+    """The part of size `size` of a mesh axis that follows a part of size `pre_size`.
+
+    A whole axis has `pre_size` 1 and the axis's own size.
+    """
+
+    name: str
+    pre_size: int
+    size: int
+
+
 @dataclass(frozen=True)
 class Mesh:
     name: str  # empty for a mesh that is written inline
@@ -20,23 +31,17 @@ class Mesh:
     def axis_size(self, name: str) -> int:
         return dict(self.axes)[name]
 
+    def stride(self, axis: AxisRef) -> int:
+        """How far apart neighbours along `axis` are in the list of devices."""
+        first = [name for name, _ in self.axes].index(axis.name)
+        return math.prod(size for _, size in self.axes[first:]) // (axis.pre_size * axis.size)
+
     def __hash__(self) -> int:
         return self._hash
 
     @cached_property
     def _hash(self) -> int:
         return _lasting_hash(self.name, self.axes, self.device_ids[:8])  # there may be 100,000 ids
-
-
-class AxisRef(NamedTuple):
-    """The part of size `size` of a mesh axis that follows a part of size `pre_size`.
-
-    A whole axis has `pre_size` 1 and the axis's own size.
-    """
-
-    name: str
-    pre_size: int
-    size: int
 
 
 @dataclass(frozen=True)

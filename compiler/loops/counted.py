@@ -12,7 +12,7 @@ from ..ir.attributes import known_trip_count
 from ..ir.builder import Builder
 from ..ir.literal import literal_value
 from ..ir.opcodes import has_side_effect, is_collective, is_p2p
-from ..ir.shape import ELEMENT_BITS, Shape
+from ..ir.shape import Shape, integer_bounds
 from ..ir.splicing import Copier, Expansion, Sizes, expand_call, inline_calls, splice
 from ..p2p.windows import has_windows
 
@@ -75,9 +75,8 @@ def _step(slot: Instruction, output: Instruction) -> tuple[Instruction, int] | N
 
 
 def _fits(value: int, shape: Shape) -> bool:
-    bits = ELEMENT_BITS[shape.dtype]
-    lowest = 0 if shape.dtype[0] == "u" else -(2 ** (bits - 1))
-    return lowest <= value < lowest + 2**bits
+    lowest, highest = integer_bounds(shape.dtype)
+    return lowest <= value <= highest
 
 
 def _trips(start: int, step: int, direction: str, bound: int) -> int | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..analysis.reductions import reducer_opcodes, reduction_opcode
 from ..analysis.replication import Replication
 from ..ir import Computation, Instruction, Module
-from ..ir.attributes import flag, integer, string
+from ..ir.attributes import flag, integer, target_of
 from ..ir.groups import device_groups
 from ..ir.literal import literal_value
 from .matching import Uses, peers_of
@@ -207,7 +207,7 @@ def _starts_empty(loop: Instruction, slot: int) -> bool:
     if loop.operands[0].opcode != "tuple":
         return False
     first = loop.operands[0].operands[slot]
-    return is_zero(first) or string(first, "custom_call_target") == "AllocateBuffer"
+    return is_zero(first) or target_of(first) == "AllocateBuffer"
 
 
 def _reads(computation: Computation) -> dict[int, set[Instruction]] | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..ir import Instruction
-from ..ir.attributes import ints
+from ..ir.attributes import AxisPair, dot_axes
 from ..ir.builder import Builder
 from .blocks import Start, block_of, block_shape, remake
 
@@ -14,7 +14,7 @@ class DotCut:
     """Where the cut dimension lies in each operand and in the result, if it is there at all."""
 
     dot: Instruction
-    operands: tuple[int | None, int | None]
+    operands: AxisPair
     result: int | None
 
     def partial(
@@ -34,15 +34,7 @@ class DotCut:
 
 def cuts_of(dot: Instruction) -> list[DotCut]:
     """One for each dimension of the result, in order, then one for each contracted pair."""
-    batch, contracted = (
-        list(zip(ints(dot, f"lhs_{kind}_dims"), ints(dot, f"rhs_{kind}_dims"), strict=True))
-        for kind in ("batch", "contracting")
-    )
-    kept: list[tuple[int | None, int | None]] = [*batch]
-    for side, operand in enumerate(dot.operands):
-        paired = [pair[side] for pair in batch + contracted]
-        free = (axis for axis in range(operand.shape.rank) if axis not in paired)
-        kept += [(None, axis) if side else (axis, None) for axis in free]
+    kept, contracted = dot_axes(dot)
     return [
         *(DotCut(dot, pair, axis) for axis, pair in enumerate(kept)),
         *(DotCut(dot, pair, None) for pair in contracted),

@@ -126,7 +126,7 @@ class Emitter:
             return self._position(mesh)
         index: Instruction | None = None
         for axis in axes:
-            step = grid.stride(mesh, axis)
+            step = mesh.stride(axis)
             coordinate = self.arithmetic("divide", self._position(mesh), step)
             if step * axis.size < mesh.device_count:
                 coordinate = self.arithmetic("remainder", coordinate, axis.size)

@@ -1,20 +1,13 @@
 """Where each partition lies in a mesh, as arrays over all partitions."""
 
-import math
 from functools import lru_cache
 
 import numpy as np
 
 from ...common.arrays import Ids
 from ..ir.sharding import AxisRef, Mesh
-from .axes import Axes, end, shard_count, without
+from .axes import Axes, shard_count, without
 from .tiling import Tiling, same_devices
-
-
-def stride(mesh: Mesh, axis: AxisRef) -> int:
-    """How far apart neighbours along `axis` are in the mesh's list of devices."""
-    names = [name for name, _ in mesh.axes]
-    return math.prod(size for _, size in mesh.axes[names.index(axis.name) :]) // end(axis)
 
 
 def all_axes(mesh: Mesh) -> Axes:
@@ -36,7 +29,7 @@ def shard_index(mesh: Mesh, axes: Axes) -> Ids:
     """Of each partition, in a dimension sharded along `axes`."""
     index = np.zeros(mesh.device_count, np.int64)
     for axis in axes:
-        index = index * axis.size + positions(mesh) // stride(mesh, axis) % axis.size
+        index = index * axis.size + positions(mesh) // mesh.stride(axis) % axis.size
     return index
 
 
@@ -45,7 +38,7 @@ def displacement(mesh: Mesh, axes: Axes, index: Ids) -> Ids:
     total = np.zeros_like(index)
     for axis in reversed(axes):
         index, coordinate = np.divmod(index, axis.size)
-        total += coordinate * stride(mesh, axis)
+        total += coordinate * mesh.stride(axis)
     return total
 
 

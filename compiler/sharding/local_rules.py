@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..ir import Instruction
-from ..ir.attributes import WindowDim, dim_labels, ints, string, window
+from ..ir.attributes import WindowDim, dim_labels, ints, target_of, window
 from .axes import Axes, dividing_prefix
 from .choice import follows_full_factors
 from .factors import Kind, Rule, RuleBuilder
@@ -17,7 +17,7 @@ _GENERATORS = ("broadcast", "custom-call", "iota", "rng")
 def local_rule(op: Instruction, rule: Rule) -> Rule:
     if op.opcode == "select-and-scatter":
         return _select_and_scatter(op)
-    if string(op, "custom_call_target") == "Eigh" and not rule.is_custom:
+    if target_of(op) == "Eigh" and not rule.is_custom:
         builder = RuleBuilder(op)
         on_matrices(op, builder)
         return builder.build()

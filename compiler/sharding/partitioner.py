@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..ir import Computation, Instruction, Module
 from ..ir.asynchrony import split, synchronous_form
 from ..ir.graph import post_order
-from ..ir.opcodes import has_side_effect, is_done
+from ..ir.opcodes import RESHARDS, has_side_effect, is_done
 from .axes import shard_count
 from .canonical import fits_inlined, must_stay
 from .emitter import Emitter, ModuleState, Value
@@ -16,20 +16,6 @@ from .resharding import element, local_shape, packed, reshard
 from .reverse import ReverseMethod
 from .tiling import Tiling, declared, sharding_of, simplified, tilings_of
 
-_RESHARDS = frozenset(
-    {
-        "sdy.all_gather",
-        "sdy.all_reduce",
-        "sdy.all_slice",
-        "sdy.all_to_all",
-        "sdy.collective_permute",
-        "sdy.reduce_scatter",
-        "sdy.replicated_to_unreduced",
-        "sdy.reshard",
-        "sdy.sharded_to_unreduced",
-        "sdy.sharding_constraint",
-    }
-)
 _FORWARDS = ("parameter", "tuple", "get-tuple-element", "sdy.propagation_barrier")
 
 
@@ -128,7 +114,7 @@ class _Body:
                 continue
             wanted = _wanted(op)
             value = values.get(op) or self._lower(op, operands, wanted)
-            if op.control_predecessors and op.opcode not in _RESHARDS:
+            if op.control_predecessors and op.opcode not in RESHARDS:
                 after = (values[predecessor].local for predecessor in op.control_predecessors)
                 value.local.control_predecessors += tuple(p for p in after if p is not value.local)
             if has_side_effect(value.local):
@@ -136,7 +122,7 @@ class _Body:
             self.order.append(value.local)
             # A reduction stays open for a slice that follows, as the two make a reduce-scatter.
             is_open = any(tiling.unreduced for tiling in value.tilings)
-            if not (is_open and len(users[op]) == 1 and users[op][0].opcode in _RESHARDS):
+            if not (is_open and len(users[op]) == 1 and users[op][0].opcode in RESHARDS):
                 value = reshard(self.emit, value, wanted)
                 self.order.append(value.local)
             values[op] = value
@@ -155,7 +141,7 @@ class _Body:
     def _lower(self, op: Instruction, operands: list[Value], wanted: tuple[Tiling, ...]) -> Value:
         if op.opcode == "sdy.all_reduce":
             return operands[0]
-        if op.opcode in _RESHARDS:
+        if op.opcode in RESHARDS:
             return reshard(self.emit, operands[0], wanted)
         if flow := _DATA_FLOW.get(op.opcode):
             return flow(self, op, operands, wanted)

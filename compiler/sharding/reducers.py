@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..ir.literal import numpy_dtype
-from ..ir.shape import ELEMENT_BITS
+from ..ir.shape import integer_bounds
 
 
 def identity(opcode: str, dtype: str) -> float:
@@ -19,11 +19,10 @@ def identity(opcode: str, dtype: str) -> float:
 
 
 def _extremes(dtype: str) -> tuple[float, float]:
-    bits = 1 if dtype == "pred" else ELEMENT_BITS[dtype]
-    if dtype[0] == "s":
-        return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
-    if dtype[0] in "up":
-        return 0, 2**bits - 1
+    if dtype == "pred":
+        return 0, 1
+    if dtype[0] in "su":
+        return integer_bounds(dtype)
     if "fn" not in dtype:
         return -np.inf, np.inf
     import ml_dtypes

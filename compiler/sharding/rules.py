@@ -4,7 +4,15 @@ import math
 from collections.abc import Callable, Container, Hashable, Sequence
 
 from ..ir import Instruction
-from ..ir.attributes import WindowDim, dim_labels, integer, ints, string, window
+from ..ir.attributes import (
+    WindowDim,
+    dim_labels,
+    dot_axes,
+    integer,
+    ints,
+    target_of,
+    window,
+)
 from ..ir.opcodes import ELEMENTWISE
 from .factors import Kind, Rule, RuleBuilder, parse_rule
 from .slices import gather_rule, scatter_rule
@@ -35,10 +43,7 @@ def rule_of(op: Instruction) -> Rule | None:
 
 
 def known_rule(op: Instruction) -> Rule | None:
-    if op.opcode == "custom-call":
-        make = _CUSTOM_CALLS.get(string(op, "custom_call_target"))
-    else:
-        make = _RULES.get(op.opcode)
+    make = _RULES.get(op.opcode) or _CUSTOM_CALLS.get(target_of(op))
     if make is None:
         return None
     builder = RuleBuilder(op)
@@ -135,19 +140,11 @@ def _reshape(op: Instruction, builder: RuleBuilder) -> None:
 
 
 def _dot(op: Instruction, builder: RuleBuilder) -> None:
-    lhs, rhs = (shape.dims for shape in builder.shapes[:2])
-    batch, contracted = (
-        list(zip(ints(op, f"lhs_{role}_dims"), ints(op, f"rhs_{role}_dims"), strict=True))
-        for role in ("batch", "contracting")
-    )
-    paired = batch + contracted
-    kept: list[tuple[int | None, int | None]] = [*batch]
-    kept += [(dim, None) for dim in range(len(lhs)) if all(dim != a for a, _ in paired)]
-    kept += [(None, dim) for dim in range(len(rhs)) if all(dim != b for _, b in paired)]
+    kept, contracted = dot_axes(op)
     for dim, pair in enumerate(kept):
         builder.add(op.shape.dims[dim], [*pair, dim])
     for a, b in contracted:
-        builder.add(lhs[a], [a, b, None], Kind.REDUCTION)
+        builder.add(op.operands[0].shape.dims[a], [a, b, None], Kind.REDUCTION)
 
 
 def _convolution(op: Instruction, builder: RuleBuilder) -> None:

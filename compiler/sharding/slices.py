@@ -4,23 +4,8 @@ from dataclasses import dataclass
 
 from ..analysis.reductions import reducer_opcodes
 from ..ir import Instruction, Shape
-from ..ir.attributes import integer, ints
+from ..ir.attributes import INDEXING_KEYS, integer, ints
 from .factors import Kind, RuleBuilder
-
-_GATHER = (
-    "offset_dims",
-    "collapsed_slice_dims",
-    "start_index_map",
-    "operand_batching_dims",
-    "start_indices_batching_dims",
-)
-_SCATTER = (
-    "update_window_dims",
-    "inserted_window_dims",
-    "scatter_dims_to_operand_dims",
-    "input_batching_dims",
-    "scatter_indices_batching_dims",
-)
 
 
 @dataclass(frozen=True)
@@ -40,7 +25,7 @@ class SliceDims:
 def slice_dims(op: Instruction) -> SliceDims:
     is_gather = op.opcode == "gather"
     windows, collapsed, indexed, operand_batch, indices_batch = (
-        ints(op, key) for key in (_GATHER if is_gather else _SCATTER)
+        ints(op, key) for key in INDEXING_KEYS[op.opcode]
     )
     operand, indices = op.operands[0].shape, op.operands[len(op.operands) // 2].shape
     slices = op.shape if is_gather else op.operands[-1].shape

@@ -8,16 +8,18 @@ from ...common.errors import InputError
 from ..hlo.shardings import CommonMesh, MeshSharding, leaf_texts
 from ..ir import Computation, Instruction, Module, tuple_shape
 from ..ir import attributes as hlo
+from ..ir.attributes import target_of
 from ..ir.builder import Builder
+from ..ir.opcodes import RESHARDS
 from ..ir.sharding import TensorSharding
 from ..ir.verifier import verify
 from . import mlir
-from .manual_regions import join_manual_calls, outline_manual_regions, target_of
+from .manual_regions import join_manual_calls, outline_manual_regions
 from .mlir import ir
 from .shardings import AXES_ATTRIBUTES, ShardingReader, Shardings, read_collective_axes, read_mesh
 from .structure import carry_shardings, leaf_shardings
 
-_SHARDY_OPS = ("sdy.reshard", "sdy.collective_permute", *AXES_ATTRIBUTES)
+_SHARDY_OPS = RESHARDS - {"sdy.sharding_constraint"}  # whose target is "Sharding"
 # The custom calls that annotate their operand, and the shape that each may have besides its own.
 _MARKERS = {
     **dict.fromkeys(("Sharding", "xla.sdy.FuncResultSharding", "xla.sdy.PropagationBarrier")),

@@ -4,10 +4,8 @@ import re
 from collections.abc import Sequence
 
 from ..ir import Instruction, Module, Shape
+from ..ir.attributes import ALIAS, DONOR
 from .fields import Attributes, Texts
-
-_ALIAS = re.compile(r"\{([\d, ]*)\}:\s*\((\d+),\s*\{([\d, ]*)\}")
-_DONOR = re.compile(r"\((\d+),\s*\{([\d, ]*)\}\)")
 
 
 def read_aliases(arguments: Sequence[Attributes], result_count: int) -> Texts:
@@ -27,10 +25,10 @@ def alias_marks(module: Module) -> dict[tuple[Instruction, int], Texts]:
     """The attributes of each marked leaf of each of the entry's parameters."""
     parameters = {parameter.literal: parameter for parameter in module.entry.parameters}
     marks = {}
-    for number, index in _DONOR.findall(module.attrs.get("buffer_donor", "")):
+    for number, index in DONOR.findall(module.attrs.get("buffer_donor", "")):
         if parameter := parameters.get(number):
             marks[parameter, _leaf_number(parameter.shape, index)] = {"jax.buffer_donor": "true"}
-    for output, number, index in _ALIAS.findall(module.attrs.get("input_output_alias", "")):
+    for output, number, index in ALIAS.findall(module.attrs.get("input_output_alias", "")):
         if parameter := parameters.get(number):
             mark = {"tf.aliasing_output": f"{_leaf_number(module.entry.root.shape, output)} : i32"}
             marks[parameter, _leaf_number(parameter.shape, index)] = mark

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ...common.errors import InputError
 from ..ir import Computation, Instruction, Module, tuple_shape
-from ..ir.attributes import set_frontend_attributes, string
+from ..ir.attributes import set_frontend_attributes, target_of
 from ..ir.builder import Builder
 from ..ir.opcodes import has_side_effect, is_collective
 from ..ir.sharding import DimSharding, TensorSharding
@@ -12,10 +12,6 @@ from ..ir.sharding import DimSharding, TensorSharding
 MANUAL_BODY = "xla.sdy.manual_computation_body"
 TO_LOCAL, TO_GLOBAL = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"
 _ENTER, _LEAVE = "SPMDFullToShardShape", "SPMDShardToFullShape"
-
-
-def target_of(op: Instruction) -> str:
-    return string(op, "custom_call_target") if op.opcode == "custom-call" else ""
 
 
 def join_manual_calls(computation: Computation, module: Module) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from ..ir import TOKEN, Instruction, Shape, array_shape, tuple_shape
 from ..ir.attributes import quote
 from ..ir.literal import literal_text
-from ..ir.opcodes import is_done, is_start
+from ..ir.opcodes import RESHARDS, is_done, is_start
 from . import mlir
 from .converter import Converter, Handler, Results, Site
 from .disguises import read_disguised
@@ -260,8 +260,7 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("stablehlo.all_gather", "stablehlo.all_reduce"), _collective),
     **dict.fromkeys(("stablehlo.collective_broadcast", "stablehlo.reduce_scatter"), _collective),
     **dict.fromkeys(("stablehlo.send", "stablehlo.recv"), _transfer),
-    **dict.fromkeys(("sdy.sharding_constraint", "sdy.reshard"), _sharding_op),
-    **dict.fromkeys(("sdy.collective_permute", *AXES_ATTRIBUTES), _sharding_op),
+    **dict.fromkeys(RESHARDS, _sharding_op),
     "chlo.top_k": _top_k,
     "sdy.propagation_barrier": _propagation_barrier,
     "sdy.sharding_group": _sharding_group,

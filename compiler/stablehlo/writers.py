@@ -7,7 +7,7 @@ from ..ir import TOKEN, Computation, Instruction, Module, array_shape
 from ..ir import attributes as hlo
 from ..ir.asynchrony import result_shape, synchronous_form
 from ..ir.groups import device_groups
-from ..ir.opcodes import UNARY, has_side_effect, is_done, is_start
+from ..ir.opcodes import RESHARDS, UNARY, has_side_effect, is_done, is_start
 from . import mlir
 from .disguises import ragged_all_to_all_attributes
 from .fields import Field, Texts
@@ -333,8 +333,7 @@ def _named(name: str) -> Callable[[Printer, Instruction], list[Value]]:
 
 
 _WRITERS: dict[str, Writer] = {
-    **dict.fromkeys(("sdy.sharding_constraint", "sdy.reshard"), _sharding_op),
-    **dict.fromkeys(("sdy.collective_permute", *AXES_ATTRIBUTES), _sharding_op),
+    **dict.fromkeys(RESHARDS, _sharding_op),
     "call": _call,
     "conditional": _conditional,
     "constant": _constant,

@@ -11,10 +11,10 @@ from collections.abc import Hashable, Iterable
 from itertools import pairwise
 
 from ...compiler.ir import Computation, Instruction, Module, opcodes
-from ...compiler.ir.attributes import ints
+from ...compiler.ir.attributes import ints, target_of
 from ...compiler.ir.literal import is_elided
 from .kernels import UPDATING_OPCODES
-from .library import VIEW_TARGETS, target_of
+from .library import VIEW_TARGETS
 from .operations import DOT_OPCODES, MOVING_OPCODES
 
 # A callee with several callers is inlined up to this many instructions, which bounds the graph.

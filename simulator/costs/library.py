@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ...compiler.ir import Instruction
-from ...compiler.ir.attributes import backend_config, string
+from ...compiler.ir.attributes import backend_config, target_of
 from ...compiler.ir.shape import ELEMENT_BITS
 from .attention import cudnn_attention, splash_attention, transformer_engine_attention
 from .contractions import compute_type, convolution_product, product
@@ -36,10 +36,6 @@ _NORMALISATIONS = ("__cudnn$norm", "te_layernorm", "te_norm", "te_rmsnorm", "te_
 _ONE_PASS = ("te_act_lu", "te_dact_", "te_dbias_", "te_dequantize", "te_quantize", "X64")
 _TOP_K = ("__gpu$TopK", "ApproxTopK", "PartialReduce", "TopK")
 _RADIX_BITS = 8  # that one pass of CUB's sort settles
-
-
-def target_of(call: Instruction) -> str:
-    return string(call, "custom_call_target")
 
 
 def library_arithmetic(call: Instruction) -> Work:

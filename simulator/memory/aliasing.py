@@ -1,15 +1,10 @@
 """Which results lie in the memory of an operand or argument."""
 
-import re
-
 from ...compiler.ir import Instruction, Module, Shape
-from ...compiler.ir.attributes import parse_ints
+from ...compiler.ir.attributes import ALIAS, DONOR, parse_ints
 from ..costs.kernels import UPDATING_OPCODES
 
 Path = tuple[int, ...]  # into nested tuples
-
-_ALIAS = re.compile(r"\{([\d, ]*)\}:\s*\((\d+),\s*\{([\d, ]*)\}")
-_DONOR = re.compile(r"\((\d+),\s*\{([\d, ]*)\}")
 
 
 def leaf_index(shape: Shape, path: Path) -> int | None:
@@ -26,7 +21,7 @@ def leaf_index(shape: Shape, path: Path) -> int | None:
 def _declared(text: str, result: Shape, inputs: list[Instruction]) -> dict[int, tuple[int, int]]:
     """XLA's alias syntax as {leaf of the result: (input, its leaf)}."""
     found = {}
-    for result_path, number, path in _ALIAS.findall(text):
+    for result_path, number, path in ALIAS.findall(text):
         leaf = leaf_index(result, parse_ints(result_path))
         if leaf is not None and int(number) < len(inputs):
             source = leaf_index(inputs[int(number)].shape, parse_ints(path))
@@ -41,7 +36,7 @@ def donations(module: Module) -> dict[int, tuple[int, int]]:
     found = _declared(module.attrs.get("input_output_alias", ""), result, parameters)
     # A donor is free to go to any result of its size.
     donors: dict[int, list[tuple[int, int]]] = {}
-    for number, path in reversed(_DONOR.findall(module.attrs.get("buffer_donor", ""))):
+    for number, path in reversed(DONOR.findall(module.attrs.get("buffer_donor", ""))):
         if int(number) < len(parameters):
             shape = parameters[int(number)].shape
             if (leaf := leaf_index(shape, parse_ints(path))) is not None:
