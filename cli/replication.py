@@ -40,7 +40,7 @@ def replication(
 ) -> None:
     """Show which devices provably hold equal values, for each instruction."""
     runner = Runner(open_scenario(program, given_settings(topology, passes, assignments)))
-    module = runner.per_device_program(runner.apply_passes())
+    module = runner.per_device_program(runner.apply_passes(to_simulate=True))
     for note in runner.notes(with_topology=False):
         tell(note)
     shown = _chosen(module, only)

@@ -77,17 +77,14 @@ def compare(
     if topology and len(topology) > 1:
         raise InputError("--topology is given twice; give the second side's as --topology2")
     given = given_settings(topology[0] if topology else None, passes, assignments)
-    is_checked = fail_if_slower is not None
-    has_one_side = target2 is None and topology2 is None
-    if is_checked and has_one_side and not open_scenario(target, given).settings.passes:
-        raise InputError(
-            "--fail-if-slower cannot fail, as both sides are the same step; "
-            "give the old program and the new one"
-        )
     with progress() as on_progress:
         outcomes = compare_targets(target, target2, topology2, given, on_progress)
     _show(Comparison(outcomes), as_json, out)
-    if is_checked and (failure := _regression(outcomes, allowed)):
+    if fail_if_slower is None:
+        return
+    if outcomes.after is outcomes.before:
+        tell("Warning: --fail-if-slower cannot fail here, as both sides are the same step.")
+    if failure := _regression(outcomes, allowed):
         tell(f"Check failed: {failure}.")
         raise typer.Exit(1)
 

@@ -71,9 +71,10 @@ class Runner:
             set_device_count(module, count)
         return module
 
-    def apply_passes(self) -> list[Stage]:
+    def apply_passes(self, to_simulate: bool = False) -> list[Stage]:
+        passes = self.scenario.settings.passes
         with self.scenario.locating_errors():
-            return run_passes(self.module, self.scenario.settings.passes, self.simulator)
+            return run_passes(self.module, passes, self.simulator, to_simulate=to_simulate)
 
     def per_device_program(self, stages: Sequence[Stage] = ()) -> Module:
         """After `stages`, and whatever partitioning they have left undone."""
@@ -83,14 +84,14 @@ class Runner:
         return stages[-1].module if stages else self.module
 
     def run(self) -> Outcome:
-        return self._outcome(self.apply_passes())
+        return self._outcome(self.apply_passes(to_simulate=True))
 
     def compare(self) -> ComparedOutcomes:
         """The program without its passes, against it after each of them."""
         before = self._outcome([], is_final=False)
         if not self.scenario.settings.passes:
             before = replace(before, notes=[*before.notes, _SAME_SIDES])
-        stages = self.apply_passes()
+        stages = self.apply_passes(to_simulate=True)
         after = self._outcome(stages) if any(stage.changed for stage in stages) else None
         known: dict[tuple[Pass, ...], Simulation | None] = {self._key([]): before.simulation}
         if after:

@@ -42,3 +42,14 @@ def source_of(instruction: Instruction, module: Module) -> Source:
 
 def _number(text: str) -> int:
     return int(text) if text.isdecimal() and len(text) < 19 else 0
+
+
+def inherit_location(instruction: Instruction, call: Instruction) -> None:
+    """JAX shares the body of a function such as `jnp.where`, so only its calls have a line."""
+    if _has_location(call) and not _has_location(instruction):
+        instruction.attrs = {**instruction.attrs, "metadata": call.attrs["metadata"]}
+
+
+def _has_location(instruction: Instruction) -> bool:
+    metadata = instruction.attrs.get("metadata", "")
+    return "source_file=" in metadata or "stack_frame_id=" in metadata

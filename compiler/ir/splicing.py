@@ -7,6 +7,7 @@ from .attributes import flag, frontend_attributes, integer
 from .builder import Builder
 from .graph import Computation, Instruction
 from .opcodes import ASYNC_CALLS, CONTROL_FLOW, has_side_effect
+from .source import inherit_location
 
 Twins = dict[Instruction, Instruction]
 
@@ -133,6 +134,9 @@ def inline_calls(
             call: expand_call(call.callee("to_apply"), call.operands, Copier(builder, taken))
             for call in calls
         }
+        for call, expansion in expansions.items():
+            for op in expansion.instructions:
+                inherit_location(op, call)
         splice(computation, expansions)
 
 

@@ -26,6 +26,7 @@ class Context:
     """One run of one pass."""
 
     costs: Costs
+    partitions: bool = True  # whether a global program goes on to become per-device code
     remarks: list[Remark] = field(default_factory=list)
 
     def changed(self, subject: str, message: str) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf, isclose
+from weakref import WeakKeyDictionary
 
 from ...common.errors import InputError
 from ...common.units import format_bytes, format_time
@@ -9,8 +11,10 @@ from ..ir import Module
 from ..ir.verifier import verify
 from ..target import Costs
 from .base import Context, Pass, Remark
-from .registry import ANY_PROGRAM_PASSES, GLOBAL_PASSES
-from .selection import PassList, Step, select
+from .registry import ANY_PROGRAM_PASSES, GLOBAL_PASSES, pass_class
+from .selection import PassList, Step, TriedPasses, passes_in, select
+
+_KEEP_GLOBAL = (*GLOBAL_PASSES[:-1], *ANY_PROGRAM_PASSES)
 
 
 @dataclass(frozen=True)
@@ -30,83 +34,114 @@ class Stage:
         return any(remark.kind == "changed" for remark in self.remarks)
 
 
-def run_passes(module: Module, passes: PassList, costs: Costs) -> list[Stage]:
-    """`module` stays as it is. A global one is partitioned before the first pass that needs it."""
+def run_passes(
+    module: Module, passes: PassList, costs: Costs, *, to_simulate: bool = False
+) -> list[Stage]:
+    """`module` stays as it is.
+
+    If a global one is to end as per-device code, each pass gets the partitioning steps that it
+    needs. Otherwise just the named passes run.
+    """
+    selected = select(passes)
+    names = {step.name for steps in selected for step in passes_in(steps)}
+    manager = _Manager(costs, partitions=to_simulate or not names.issubset(_KEEP_GLOBAL))
     stages: list[Stage] = []
-    for steps in select(passes):
-        stages += _run(_latest(stages, module), steps, stages, costs)
+    for steps in selected:
+        stages += manager.run(_latest(stages, module), steps, stages)
     return stages
 
 
-def partitioning_steps(module: Module, earlier: Sequence[Stage]) -> list[Pass]:
-    """Whatever `earlier` has left undone on the way to a per-device program."""
-    if module.partitioned is not False:
+def partitioning_steps(module: Module, earlier: Sequence[Stage], before: str = "") -> list[Pass]:
+    """Whatever `earlier` has left undone on the way to the pass `before`, or to per-device code."""
+    if module.partitioned is not False or before in ANY_PROGRAM_PASSES:
         return []
     done = [GLOBAL_PASSES.index(stage.name) for stage in earlier if stage.name in GLOBAL_PASSES]
-    steps = select("partition")[0][max(done, default=-1) + 1 :]
-    return [step for step in steps if not isinstance(step, list)]
+    # The partitioner settles any conflicts that are left, so its steps need only propagation.
+    end = min(GLOBAL_PASSES.index(before), 1) if before in GLOBAL_PASSES else None
+    return [pass_class(name)() for name in GLOBAL_PASSES[max(done, default=-1) + 1 : end]]
 
 
 def finish_partitioning(module: Module, earlier: Sequence[Stage], costs: Costs) -> list[Stage]:
-    stages: list[Stage] = []
-    for step in partitioning_steps(module, earlier):
-        stages.append(_apply(step, _latest(stages, module), costs))
-    return stages
+    return _Manager(costs, partitions=True).apply(module, partitioning_steps(module, earlier))
 
 
 def _latest(stages: Sequence[Stage], module: Module) -> Module:
     return stages[-1].module if stages else module
 
 
-def _run(module: Module, steps: list[Step], earlier: list[Stage], costs: Costs) -> list[Stage]:
-    stages: list[Stage] = []
-    for index, step in enumerate(steps):
-        if isinstance(step, list) or step.name not in (*GLOBAL_PASSES, *ANY_PROGRAM_PASSES):
-            stages += finish_partitioning(_latest(stages, module), earlier + stages, costs)
-        current = _latest(stages, module)
-        if isinstance(step, list):
-            return stages + _try(current, step, steps[index + 1 :], costs)
-        stages.append(_apply(step, current, costs))
-    return stages
+class _Manager:
+    def __init__(self, costs: Costs, partitions: bool) -> None:
+        self._costs = costs
+        self._partitions = partitions
+        self._times_s: WeakKeyDictionary[Module, float] = WeakKeyDictionary()
 
+    def run(self, module: Module, steps: list[Step], earlier: Sequence[Stage] = ()) -> list[Stage]:
+        stages: list[Stage] = []
+        for index, step in enumerate(steps):
+            if self._partitions:
+                name = passes_in([step])[0].name
+                missing = partitioning_steps(_latest(stages, module), [*earlier, *stages], name)
+                stages += self.apply(_latest(stages, module), missing)
+            if isinstance(step, TriedPasses):
+                return stages + self._try(_latest(stages, module), step, steps[index + 1 :])
+            stages += self.apply(_latest(stages, module), [step])
+        return stages
 
-def _try(module: Module, trial: list[Step], rest: list[Step], costs: Costs) -> list[Stage]:
-    try:
-        tried = _run(module, trial, [], costs)
-    except InputError as refusal:
-        refused = (Remark("note", "", f"not applied: {refusal}"),)
-        stages = [Stage(step, module, refused) for step in trial if not isinstance(step, list)]
-        return stages + _run(module, rest, [], costs)
-    with_trial = tried + _run(_latest(tried, module), rest, [], costs)
-    if not any(stage.changed for stage in tried):
-        return with_trial
-    without = _run(module, rest, [], costs)
-    rewritten, plain = _latest(with_trial, module), _latest(without, module)
-    with_s, without_s = costs.step_time_s(rewritten), costs.step_time_s(plain)
-    if with_s >= without_s * (1 - 1e-9):  # rounding is no gain
-        reason = f"the step takes {format_time(with_s)} with it, {format_time(without_s)} without"
-    elif limit_bytes := _limit_broken(rewritten, plain, rest, costs):
-        reason = f"with it, the program needs more than {format_bytes(limit_bytes)} of memory"
-    else:
-        return with_trial
-    undone = (Remark("note", "", f"not applied: {reason}"),)
-    return [Stage(s.step, module, undone if s.changed else s.remarks) for s in tried] + without
+    def apply(self, module: Module, passes: Sequence[Pass]) -> list[Stage]:
+        stages: list[Stage] = []
+        for step in passes:
+            context = Context(self._costs, self._partitions)
+            stages.append(_apply(step, _latest(stages, module), context))
+        return stages
 
+    def _try(self, module: Module, trial: TriedPasses, rest: list[Step]) -> list[Stage]:
+        try:
+            tried = self.apply(module, trial.passes)
+        except InputError as refusal:
+            refused = (Remark("note", "", f"not applied: {refusal}"),)
+            return [Stage(step, module, refused) for step in trial.passes] + self.run(module, rest)
+        with_trial = tried + self.run(_latest(tried, module), rest)
+        if not any(stage.changed for stage in tried):
+            return with_trial
+        without = self.run(module, rest)
+        reason = self._objection(_latest(with_trial, module), _latest(without, module), trial, rest)
+        if reason is None:
+            return with_trial
+        undone = (Remark("note", "", f"not applied: {reason}"),)
+        return [Stage(s.step, module, undone if s.changed else s.remarks) for s in tried] + without
 
-def _limit_broken(tried: Module, plain: Module, rest: list[Step], costs: Costs) -> float | None:
-    """The device's memory if only `plain` fits it, or a pass's limit if `plain` comes closer."""
-    limits = (getattr(step, "memory_limit", None) for step in rest)
-    asked_bytes = min(filter(None, limits), default=None)
-    limit_bytes: float = asked_bytes or costs.memory_capacity_bytes
-    if (tried_bytes := costs.peak_memory_bytes(tried)) <= limit_bytes:
+    def _objection(
+        self, tried: Module, plain: Module, trial: TriedPasses, rest: list[Step]
+    ) -> str | None:
+        limits = (getattr(step, "memory_limit", None) for step in rest)
+        asked_bytes = min(filter(None, limits), default=None)
+        with_s, without_s = self._time_s(tried), self._time_s(plain)
+        is_tie = isclose(with_s, without_s, rel_tol=1e-9)
+        if not (trial.wins_ties if is_tie else with_s < without_s):
+            if asked_bytes and self._limit_broken(plain, tried, asked_bytes) and with_s < inf:
+                return None
+            return f"the step takes {format_time(with_s)} with it, {format_time(without_s)} without"
+        if limit_bytes := self._limit_broken(tried, plain, asked_bytes):
+            return f"with it, the program needs more than {format_bytes(limit_bytes)} of memory"
         return None
-    plain_bytes = costs.peak_memory_bytes(plain)
-    is_better = plain_bytes < tried_bytes if asked_bytes else plain_bytes <= limit_bytes
-    return limit_bytes if is_better else None
+
+    def _time_s(self, module: Module) -> float:
+        """The winner of one trial is measured again by the trials around it."""
+        if module not in self._times_s:
+            self._times_s[module] = self._costs.step_time_s(module)
+        return self._times_s[module]
+
+    def _limit_broken(self, module: Module, rival: Module, asked_bytes: int | None) -> float | None:
+        """A pass's limit if `rival` comes closer to it, or the device's memory if only it fits."""
+        limit_bytes: float = asked_bytes or self._costs.memory_capacity_bytes
+        if (peak_bytes := self._costs.peak_memory_bytes(module)) <= limit_bytes:
+            return None
+        rival_bytes = self._costs.peak_memory_bytes(rival)
+        is_better = rival_bytes < peak_bytes if asked_bytes else rival_bytes <= limit_bytes
+        return limit_bytes if is_better else None
 
 
-def _apply(step: Pass, module: Module, costs: Costs) -> Stage:
-    context = Context(costs)
+def _apply(step: Pass, module: Module, context: Context) -> Stage:
     if step.name in GLOBAL_PASSES and module.partitioned is not False:
         return Stage(step, module, (Remark("skipped", "", "the program is per-device"),))
     stage = Stage(step, step.run(module.clone(), context), tuple(context.remarks))

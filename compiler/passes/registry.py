@@ -41,6 +41,7 @@ class Trial:
     """
 
     steps: tuple[str, ...]
+    wins_ties: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,7 @@ _PIPELINED_SEND_RECV = (
     "p2p-pipeliner",
 )
 PIPELINES = {
-    "partition": Pipeline(
-        "From a global program to per-device code.",
-        ("sharding-propagation:canonicalize=true", *GLOBAL_PASSES[1:]),
-    ),
+    "partition": Pipeline("From a global program to per-device code.", GLOBAL_PASSES),
     "simplify": Pipeline(
         "Remove communication, or move it out of loops.",
         (
@@ -82,7 +80,12 @@ PIPELINES = {
     ),
     "overlap": Pipeline(
         "Hide collectives behind compute.",
-        (Trial(("collective-pipeliner",)), "async-collective-creator", "latency-hiding-scheduler"),
+        (
+            Trial(("collective-pipeliner",)),
+            # An asynchronous collective may queue behind others, or slow the compute beside it.
+            Trial(("async-collective-creator",), wins_ties=True),
+            "latency-hiding-scheduler",
+        ),
     ),
     "all": Pipeline(
         "Simplify, keep each further rewrite that shortens the step, then overlap.",

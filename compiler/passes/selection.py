@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin, get_type_hints
 
 from ...common.errors import InputError, excerpt, suggest
@@ -13,8 +13,17 @@ from .registry import PASSES, PIPELINES, Trial, pass_class
 
 Options = Mapping[str, object]
 PassList: TypeAlias = str | Sequence[str | Mapping[str, Options | None]]
-# A pass, or a list of steps that are kept only if they pay.
-Step: TypeAlias = "Pass | list[Step]"
+
+
+@dataclasses.dataclass(frozen=True)
+class TriedPasses:
+    """A pipeline's `Trial`, with its options filled in."""
+
+    passes: tuple[Pass, ...]
+    wins_ties: bool
+
+
+Step: TypeAlias = Pass | TriedPasses
 
 
 def select(passes: PassList) -> list[list[Step]]:
@@ -107,8 +116,14 @@ def _steps(name: str, options: Options) -> list[Step]:
     for step in PIPELINES[name].steps:
         requests = _requests(step.steps if isinstance(step, Trial) else [step])
         inner = [s for member, own in requests for s in _steps(member, {**own, **options})]
-        steps += [inner] if isinstance(step, Trial) else inner
+        if isinstance(step, Trial):
+            inner = [TriedPasses(tuple(passes_in(inner)), step.wins_ties)]
+        steps += inner
     return steps
+
+
+def passes_in(steps: Iterable[Step]) -> list[Pass]:
+    return [p for step in steps for p in (step.passes if isinstance(step, TriedPasses) else [step])]
 
 
 def _option_types(name: str) -> dict[str, Any]:

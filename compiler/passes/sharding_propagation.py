@@ -17,12 +17,13 @@ class ShardingPropagation:
     gives each user of a constant a copy of its own, and drops code whose result nothing uses.
     Unlike Shardy, it lets arguments and results keep shardings that do not divide their sizes.
 
-    `canonicalize=true`, which `partition` sets, first does what XLA does at this point: it inlines
-    calls, and turns broadcasts that only add dimensions of size 1 into reshapes.
+    `canonicalize=true` first does what XLA does at this point: it inlines calls, and turns
+    broadcasts that only add dimensions of size 1 into reshapes. Left unset, that happens whenever
+    the program goes on to be partitioned.
     """
 
     name: ClassVar[str] = "sharding-propagation"
-    canonicalize: bool = False
+    canonicalize: bool | None = None
 
     def run(self, module: Module, context: Context) -> Module:
         from ..stablehlo.propagation import propagate
@@ -32,7 +33,7 @@ class ShardingPropagation:
             context.skipped("", "the shardings have been propagated already")
             return module
         before = _sharded_count(module)
-        if self.canonicalize:
+        if context.partitions if self.canonicalize is None else self.canonicalize:
             canonicalize(module)
         result = propagate(module)
         if restore_uneven_shardings(module.entry, result.entry):

@@ -1,14 +1,14 @@
 """The winning point as a scenario that stands by itself."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ...common.files import write_bytes, write_text
 from ...common.yaml_files import yaml_text
 from ...compiler.passes.base import Pass
-from ...compiler.passes.selection import Step, select
+from ...compiler.passes.selection import passes_in, select
 from ..scenario import PATH_KEYS, Scenario, is_path
 from ..sweep.grid import plain
 
@@ -19,12 +19,8 @@ def working_passes(scenario: Scenario, changed_by: Sequence[str]) -> list[Any]:
     return [entry for entry in entries if any(p.name in changed_by for p in passes_of([entry]))]
 
 
-def passes_of(entries: Sequence[Any]) -> Iterator[Pass]:
-    def flatten(steps: Sequence[Step]) -> Iterator[Pass]:
-        for step in steps:
-            yield from flatten(step) if isinstance(step, list) else [step]
-
-    return flatten([*select(entries)])
+def passes_of(entries: Sequence[Any]) -> list[Pass]:
+    return passes_in(step for steps in select(entries) for step in steps)
 
 
 def settings_of(scenario: Scenario) -> dict[str, Any]:

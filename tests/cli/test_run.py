@@ -158,7 +158,7 @@ def test_a_step_is_not_compared_with_itself_in_silence():
     assert "same step" in command("compare", "step.yaml", "--set", "slow_devices={0: 2}").out
     assert "same step" not in command("compare", "step.yaml", "--passes", "overlap").out
     ran = command("compare", "step.yaml", "--fail-if-slower", "2%")
-    assert (ran.code, "cannot fail" in ran.err) == (2, True)
+    assert (ran.code, "cannot fail" in ran.err) == (0, True)
     ran = command("compare", "step.hlo", "--topology", "h100", "--topology", "b200")
     assert (ran.code, "--topology2" in ran.err) == (2, True)
 

@@ -4,8 +4,8 @@ from hlosim import InputError
 from hlosim.compiler.hlo.printer import print_hlo
 from hlosim.compiler.passes.async_collective_creator import AsyncCollectiveCreator
 from hlosim.compiler.passes.manager import run_passes
-from hlosim.compiler.passes.registry import PIPELINES, Pipeline, Trial
-from hlosim.compiler.passes.selection import select
+from hlosim.compiler.passes.registry import GLOBAL_PASSES, PIPELINES, Pipeline, Trial
+from hlosim.compiler.passes.selection import passes_in, select
 from support.cli import command
 from support.ideal import GB, Program, tier, topology
 from support.passes import runner
@@ -35,7 +35,7 @@ def test_options_are_typed_however_they_are_written(written):
 
 def test_an_option_of_a_pipeline_reaches_its_passes():
     [steps] = select("overlap:all_to_all=false")
-    assert AsyncCollectiveCreator(all_to_all=False) in steps
+    assert AsyncCollectiveCreator(all_to_all=False) in passes_in(steps)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +81,34 @@ def test_a_trial_stays_only_if_it_pays(latency, is_kept, monkeypatch):
     [stage] = run_passes(run.module, "tried", run.simulator)
     assert stage.changed == is_kept
     assert any("not applied" in remark.message for remark in stage.remarks) != is_kept
+
+
+def test_overlap_leaves_a_collective_blocking_where_it_would_queue():
+    program = Program(4)
+    done = program.collective("collective-permute", 10 * GB, [(0, 1)], start=True)
+    product = program.op(f"f32[] negate({program.op('f32[] constant(1)')})")
+    groups = "channel_id=99, replica_groups={{0,2},{1,3}}, use_global_device_ids=true"
+    square, dims = "f32[10000,10000]", "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+    value = program.op(f"{square} broadcast({product}), dimensions={{}}")
+    for _ in range(2):
+        value = program.op(f"{square} dot({value}, {value}), {dims}")
+        value = program.op(f"{square} all-reduce({value}), {groups}, to_apply=add")
+    done()
+    # The permute's 1 s hides all the rest, unless the all-reduces join its stream.
+    settings = {"runtime": {"ordered_streams": True}}
+    assert program.time_s(tier("full", 4), **settings) == pytest.approx(1)
+    assert program.time_s(tier("full", 4), passes="overlap", **settings) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("named", ["insert-explicit-reshards", ",".join(GLOBAL_PASSES)])
+def test_naming_steps_of_partition_gives_the_step_of_partition(named):
+    expected = runner("llama-global", passes="partition").run().simulation.step_time_s
+    assert runner("llama-global", passes=named).run().simulation.step_time_s == expected
+
+
+def test_only_the_named_pass_runs_on_a_program_that_stays_global():
+    stages = runner("sharded-reverse", passes="insert-explicit-reshards").apply_passes()
+    assert [stage.name for stage in stages] == ["insert-explicit-reshards"]
 
 
 def test_opt_prints_the_program_apart_from_the_remarks(tmp_path):

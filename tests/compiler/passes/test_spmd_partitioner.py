@@ -38,8 +38,8 @@ def partitioned(text, passes=PASS):
     return after
 
 
-def assumed(text, passes="partition"):
-    return [remark.message for remark in apply(text, passes)[1] if remark.kind == "assumed"]
+def assumed(text):
+    return [remark.message for remark in apply(text, "partition")[1] if remark.kind == "assumed"]
 
 
 def test_a_matmul_over_sharded_rows_and_columns():
@@ -93,10 +93,10 @@ def test_a_custom_call_follows_its_own_rule():
     assert "on its own shards" in assumed(text)[0]
 
 
-def test_without_propagation_a_missing_sharding_is_reported():
+def test_a_missing_sharding_is_propagated_first():
     text = matmul(MESH, (8, 8, 8), "a; -", "-; b", "a; b").replace(on("a; b"), "")
-    assert "sharding-propagation gives it one" in assumed(text, PASS)[0]
-    assert not assumed(text)
+    # Replicated, the product would need both operands gathered.
+    assert collectives(partitioned(text, PASS)) == []
 
 
 def test_a_mesh_of_the_wrong_size_is_refused():

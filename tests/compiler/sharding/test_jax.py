@@ -91,7 +91,8 @@ def test_values_and_work_equal_xlas(function, mesh):
 def test_what_a_scan_saves_for_its_gradient_is_sharded_as_by_xla(step):
     lowered = lower_step(*step)
     ours, bare = (
-        runner(lowered, passes=passes).run().simulation for passes in ([], "sharding-propagation")
+        runner(lowered, passes=passes).run().simulation
+        for passes in ([], "sharding-propagation:canonicalize=false")
     )
     xla = runner(xla_partitioned(lowered), partitioned=True).run().simulation
     assert ours.flops == approx(xla.flops, rel=0.01)
