@@ -1,10 +1,13 @@
 """report.html in a real browser, and users' text in every output."""
 
 import csv
+import json
 import os
 import shutil
+from contextlib import suppress
 
 import pytest
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect, sync_playwright
 
 import hlosim
@@ -77,17 +80,40 @@ def open_report(browser):
 
 
 def point_at(page, time_ms, row):
-    """Where the timeline draws that time in that row."""
-    left, right = page.evaluate("timeline.layout.xaxis.range")
-    area = page.locator("#timeline .nsewdrag").bounding_box()
-    tick = page.locator("#timeline .ytick", has_text=row).last.bounding_box()
-    x = area["x"] + area["width"] * (time_ms - left) / (right - left)
-    return x, tick["y"] + tick["height"] / 2
+    """Where the timeline draws that time in that row. One call, since a redraw may come between."""
+    return page.evaluate(
+        """([time, row]) => {
+            const [left, right] = timeline.layout.xaxis.range;
+            const area = timeline.querySelector(".nsewdrag").getBoundingClientRect();
+            const ticks = [...timeline.querySelectorAll(".ytick")];
+            const tick = ticks.findLast((t) => t.textContent.includes(row)).getBoundingClientRect();
+            return [area.x + area.width * (time - left) / (right - left), tick.y + tick.height / 2];
+        }""",
+        [time_ms, row],
+    )
 
 
-def wait_for_range(page, plot, left_ms, right_ms):
+def repeat_until(page, gesture, condition):
+    """A redraw drops a hover, and a busy machine splits a double click, so a user tries again."""
+    for _ in range(10):
+        gesture()
+        with suppress(PlaywrightTimeout):
+            return page.wait_for_function(f"() => {condition}", timeout=5000)
+    pytest.fail(f"never true: {condition}")
+
+
+def hover(page, time_ms, row, *texts):
+    def move():
+        page.mouse.move(0, 0)
+        page.mouse.move(*point_at(page, time_ms, row), steps=2)
+
+    shown = 'timeline.querySelector(".hovertext")?.textContent'
+    repeat_until(page, move, f"{json.dumps(texts)}.every((text) => {shown}?.includes(text))")
+
+
+def both_plots_show(left_ms, right_ms):
     is_near = f"(x, n) => Math.abs(x - {[left_ms, right_ms]}[n]) < 1"
-    page.wait_for_function(f"() => {plot}.layout.xaxis.range.every({is_near})")
+    return f"[timeline, memory].every((plot) => plot.layout.xaxis.range.every({is_near}))"
 
 
 def test_hover_zoom_and_sorting_work_and_markup_stays_text(marked_up, open_report):
@@ -96,22 +122,19 @@ def test_hover_zoom_and_sorting_work_and_markup_stays_text(marked_up, open_repor
     expect(page.locator("td", has_text="bold").first).to_have_text(OP_NAME)
     assert page.locator("img, u, td b, td i").count() == 0
 
-    hover = page.locator("#timeline .hovertext")
-    page.mouse.move(*point_at(page, 100, "collective"), steps=2)
-    for text in ("150 ms, from 20 ms", "all-reduce, 1 GB", FILE, OP_NAME):
-        expect(hover).to_contain_text(text)
+    def drag():
+        page.mouse.move(*point_at(page, 160, "collective"))
+        page.mouse.down()
+        page.mouse.move(*point_at(page, 180, "collective"), steps=3)
+        page.mouse.up()
 
-    page.mouse.move(*point_at(page, 160, "collective"))
-    page.mouse.down()
-    page.mouse.move(*point_at(page, 180, "collective"), steps=3)
-    page.mouse.up()
-    for plot in ("timeline", "memory"):
-        wait_for_range(page, plot, 160, 180)
-    page.mouse.move(*point_at(page, 171.5, "collective"), steps=2)
-    expect(hover).to_contain_text("3 ms, from 170 ms")
-    page.mouse.dblclick(*point_at(page, 165, "collective"))
-    for plot in ("timeline", "memory"):
-        wait_for_range(page, plot, 0, 203)
+    def double_click():
+        page.mouse.dblclick(*point_at(page, 165, "collective"))
+
+    hover(page, 100, "collective", "150 ms, from 20 ms", "all-reduce, 1 GB", FILE, OP_NAME)
+    repeat_until(page, drag, both_plots_show(160, 180))
+    hover(page, 171.5, "collective", "3 ms, from 170 ms")
+    repeat_until(page, double_click, both_plots_show(0, 203))
 
     table = page.locator("section", has_text="Exposed collectives")
     sizes = table.locator("td:nth-child(4)")
@@ -128,8 +151,7 @@ def test_a_comparison_shows_both_timelines_the_gains_and_what_moved(tmp_path, op
     expect(page.locator("#timeline .ytick", has_text="compute")).to_have_count(2)
     expect(page.locator("section", has_text="Ops that moved")).to_contain_text("matmul")
     page.locator("#timeline").scroll_into_view_if_needed()
-    page.mouse.move(*point_at(page, 50, "compute"), steps=2)
-    expect(page.locator("#timeline .hovertext")).to_contain_text("100 ms, from 0")
+    hover(page, 50, "compute", "100 ms, from 0")
 
 
 def test_the_names_of_two_sides_stay_text_in_plots(tmp_path, open_report):
