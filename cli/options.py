@@ -84,7 +84,7 @@ def progress() -> Iterator[OnProgress]:
         if reason not in reasons:
             reasons.add(reason)
             tell(f"This run is long: {reason}.")
-        if sys.stderr.isatty():
+        if share and sys.stderr.isatty():
             print(f"\r{share:4.0%} simulated", end="", file=sys.stderr, flush=True)
 
     try:

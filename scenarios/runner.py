@@ -26,6 +26,7 @@ _SAME_SIDES = (
     "Both sides are the same step: give passes, a second target or --topology2. Settings apply to "
     "both sides; to price one, use sweep, as with --vary slow_devices.3=1,1.5."
 )
+_SLOW_TO_REWRITE_INSTRUCTIONS = 10_000
 
 
 class Runner:
@@ -38,6 +39,7 @@ class Runner:
         on_progress: OnProgress | None = None,
     ) -> None:
         self.scenario = scenario
+        self._on_progress = on_progress
         settings = scenario.settings
         module = self._with_device_count(module or scenario.load())
         self._overrides = Overrides(settings.op_times, settings.trip_counts, settings.branches)
@@ -73,6 +75,10 @@ class Runner:
 
     def apply_passes(self, to_simulate: bool = False) -> list[Stage]:
         passes = self.scenario.settings.passes
+        if passes and self._on_progress:
+            count = sum(len(c.instructions) for c in self.module.computations(fused=False))
+            if count > _SLOW_TO_REWRITE_INSTRUCTIONS:
+                self._on_progress(f"the passes rewrite and time {count:,} instructions", 0.0)
         with self.scenario.locating_errors():
             return run_passes(self.module, passes, self.simulator, to_simulate=to_simulate)
 
