@@ -19,6 +19,12 @@ _CALLEE_COUNTS = {
     **dict.fromkeys(("async-start", "call", "call-start", "fusion", "fusion-start"), 1),
     "while": 2,
 }
+# An unknown opcode is only unpriced, but one with these would drop whole computations.
+_OWNERS = {
+    "body": "while",
+    "branch_computations": "conditional",
+    "true_computation": "conditional",
+}
 _GROUP_ATTRIBUTES = ("replica_groups", "channel_id", "use_global_device_ids")
 _CHECKED_LITERAL_BYTES = 2**16  # larger constants are parsed only if they are evaluated
 
@@ -189,6 +195,9 @@ class _Checker:
             require(0 <= attributes.integer(op, "channel_id") < 2**63, "has a bad channel_id")
         if op.called and (count := _CALLEE_COUNTS.get(op.opcode)) and len(op.callees) != count:
             raise Invalid(f"names {len(op.callees)} computations, but {op.opcode} takes {count}")
+        for key in op.called:
+            if (owner := _OWNERS.get(key, op.opcode)) != op.opcode:
+                raise Invalid(f"has {key}, which only a {owner} takes; correct its opcode")
         if op.opcode.endswith("-update"):
             require(op.operands and op.operands[0].shape.is_tuple, "needs a start to continue")
         elif op.opcode.endswith("-start"):

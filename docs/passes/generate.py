@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 from pathlib import Path
 
+from hlosim.compiler.passes.base import Bytes
 from hlosim.compiler.passes.registry import PASSES, PIPELINES, Trial, pass_class
 
 
@@ -13,9 +14,15 @@ def _step(step: str | Trial) -> str:
     return f"`{step}`"
 
 
+def _default(field: dataclasses.Field) -> str:
+    if field.type is Bytes and field.default:
+        return f"{field.default / 2**20:g}MiB"
+    return str(field.default).lower()
+
+
 def _section(name: str) -> str:
     found = pass_class(name)
-    defaults = [f"`{f.name}={str(f.default).lower()}`" for f in dataclasses.fields(found)]
+    defaults = [f"`{f.name}={_default(f)}`" for f in dataclasses.fields(found)]
     footer = f"\n\nDefaults: {', '.join(defaults)}." if defaults else ""
     return f"## {name}\n\n{inspect.getdoc(found)}{footer}"
 

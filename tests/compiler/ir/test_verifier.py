@@ -18,6 +18,7 @@ DAMAGE = [
     ("local", "concatenate(part, padded)", "concatenate(part, part)", "joined has the shape"),
     ("local", "slice(flipped, one)", "slice(flipped, zero)", "window needs an integer scalar"),
     ("local", "(flipped, window, one)", "(flipped, flat, one)", "updated cannot fit"),
+    ("control_flow", " conditional(which", " conditonal(which", "y has branch_computations"),
     ("local", "k=2", "k=9", "top needs at least k"),
     ("local", "dimensions={1}, to_apply", "dimensions={0}, to_apply", "total has the shape"),
     ("local", "slice_sizes={1,8}", "slice_sizes={1,4}", "rows has slice_sizes"),
