@@ -14,6 +14,7 @@ from ..costs.layout import Space, footprint
 from ..costs.library import VIEW_TARGETS
 from ..costs.virtual_fusion import Fusing
 from .aliasing import donations, updated_operands
+from .lending import Span, lodged
 
 Kind = Literal["argument", "output", "temporary"]
 
@@ -29,6 +30,7 @@ class Buffer:
     last: int
     kind: Kind = "temporary"
     counts: bool = True  # False: its room belongs to another buffer
+    on_host: bool = False  # in a program whose layouts do not say so yet
     holds: list[Buffer] | None = None  # needed for as long as this one is
     overwrites: list[Buffer] | None = None  # it may take the room of one that ends as it starts
 
@@ -67,12 +69,14 @@ class Liveness:
         self.spans: list[tuple[Instruction, int, int]] = []  # of instructions that run callees
         self._fusing = fusing
         self._values: dict[Instruction, Value] = {}
+        self._outputs: list[Buffer] = []  # the results that have a room of their own
         self._run_entry(module)
         for buffer in reversed(self.buffers):
             for held in buffer.holds or ():
                 if held.last < buffer.last:
                     held.last = buffer.last
         self._overwrite()
+        self._lend_outputs()
 
     def _run_entry(self, module: Module) -> None:
         donated = donations(module)
@@ -97,6 +101,8 @@ class Liveness:
                 (output,) = self._allocate(result.instruction, shape)
                 output.kind = "output"
                 whole_run.append(output)
+                if result.kind == "temporary" and result.size_bytes:
+                    self._outputs.append(result)
         for buffer in whole_run:
             buffer.first, buffer.last = 0, len(self.steps) - 1
 
@@ -172,9 +178,9 @@ class Liveness:
         if opcode == "custom-call" and target_of(instruction) in VIEW_TARGETS:
             return operands[0] if len(operands) == 1 else self._stand_in(instruction, inputs)
         results = self._allocate(instruction, instruction.shape)
-        if opcode in _OVERWRITING or (
-            opcode == "fusion" and instruction.attrs.get("kind") == "kLoop"
-        ):
+        if _moves_to_host(instruction) or (opcode == "dynamic-update-slice" and inputs[1].on_host):
+            _offload(results)
+        if _may_overwrite(instruction):
             for result in results:
                 result.overwrites = inputs
         for leaf, (operand, part) in updated_operands(instruction).items():
@@ -223,6 +229,8 @@ class Liveness:
         self._run(loop.callee("condition"), [argument])
         results = leaves(self._run(loop.callee("body"), [argument]))
         for leaf, result in enumerate(results):
+            if result.on_host:
+                _offload([state[leaf], initial[leaf]])
             if result is inside[leaf] or not self._fusing:
                 state[leaf].counts, state[leaf] = False, initial[leaf]
             else:
@@ -234,14 +242,46 @@ class Liveness:
 
     def _overwrite(self) -> None:
         """Let a result take the room of an input that nothing reads afterwards."""
+        outputs = set(self._outputs)
         for buffer in self.buffers:
-            if not buffer.overwrites or not buffer.counts:
+            if not buffer.overwrites or not (buffer.counts or buffer in outputs):
                 continue
             for old in _stored(buffer.overwrites, buffer.first):
                 if old.size_bytes == buffer.size_bytes and old.kind == "temporary":
                     old.last -= 1
-                    buffer.counts = old.counts
+                    buffer.counts &= old.counts
                     break
+
+    def _lend_outputs(self) -> None:
+        if not self._outputs:
+            return
+        rooms = [Span(result.size_bytes, 0, result.first - 1) for result in self._outputs]
+        waiting = [b for b in self.buffers if b.counts and b.size_bytes and b.kind == "temporary"]
+        for index in lodged([Span(b.size_bytes, b.first, b.last) for b in waiting], rooms):
+            waiting[index].counts = False
+
+
+def _may_overwrite(instruction: Instruction) -> bool:
+    if instruction.opcode != "fusion":
+        return instruction.opcode in _OVERWRITING
+    is_loop = instruction.attrs.get("kind") == "kLoop"
+    return is_loop or instruction.callee("calls").root.opcode == "sort"
+
+
+def _moves_to_host(instruction: Instruction) -> bool:
+    if instruction.opcode != "custom-call":
+        return False
+    target = target_of(instruction)
+    is_placed = target == "annotate_device_placement"
+    return target == "MoveToHost" or (
+        is_placed and "pinned_host" in instruction.attrs.get("frontend_attributes", "")
+    )
+
+
+def _offload(buffers: list[Buffer]) -> None:
+    for buffer in buffers:
+        if buffer.kind == "temporary":
+            buffer.size_bytes, buffer.on_host = 0, True
 
 
 def _stored(inputs: list[Buffer], step: int) -> list[Buffer]:

@@ -149,13 +149,14 @@ def test_files_stay_small_at_100_000_devices(tmp_path):
 
 def test_memory_over_time_rises_and_falls():
     # 0.8 GB of arguments and 0.4 of result throughout; each dot of 20 ms makes 0.4 GB.
+    # a lies where the result d will; b and c need their own room, and meet in the third dot.
     dot = "f32[10000,10000] dot({}, q), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}"
     lines = [f"{name} = f32[10000,10000] parameter({n})" for n, name in enumerate("pq")]
-    lines += [f"{name} = {dot.format(operand)}" for operand, name in pairwise("pabc")]
+    lines += [f"{name} = {dot.format(operand)}" for operand, name in pairwise("pabcd")]
     text = "\n".join(["HloModule m", "ENTRY e {", *lines, "}"])
     times_s, sizes_bytes = memory_curve(hlosim.simulate(text, topology())._simulation)
-    assert times_s == approx([0, 0.02, 0.04, 0.06])
-    assert sizes_bytes / GB == approx([1.6, 2.0, 1.6, 1.6])
+    assert times_s == approx([0, 0.02, 0.04, 0.06, 0.08])
+    assert sizes_bytes / GB == approx([1.2, 1.6, 2.0, 1.6, 1.6])
 
 
 def test_a_comparison_writes_both_sides(tmp_path):
