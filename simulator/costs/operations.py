@@ -39,6 +39,7 @@ FLOP_OPCODES = opcodes.ELEMENTWISE - opcodes.TRANSCENDENTAL
 
 _RANDOM_BITS_FLOPS = 25  # integer operations for each word of a counter-based generator
 _MOVE = Work(DATA_MOVEMENT)
+_SORT_TILE, _SORT_TILE_BYTES = 4096, 48 * 1024  # the most that XLA sorts in a GPU's shared memory
 _TREE_WINDOW = 32  # compilers split a longer window, as of a cumulative sum, into a tree of these
 
 
@@ -101,8 +102,9 @@ def _reduce_window(op: Instruction) -> Work:
         for d, length in zip(window(op), op.operands[0].shape.dims, strict=True)
     ):
         size = 2  # every window holds a whole row: a reduction and its broadcast
-    work = _applied(REDUCE, count * (size - 1), *op.callees)
-    return work._replace(vector_flops=work.flops * min(1, _TREE_WINDOW / max(size, 1)))
+    # XLA counts a cumulative sum as quadratic until it has rewritten it, but never runs it so.
+    as_tree = _TREE_WINDOW * max(count, op.operands[0].shape.element_count)
+    return _applied(REDUCE, min(count * (size - 1), as_tree), *op.callees)
 
 
 def _rearrange(op: Instruction) -> Work:
@@ -151,7 +153,19 @@ def _sort(op: Instruction) -> Work:
     stages = _log2(keys.dims[ints(op, "dimensions")[0]])
     # A bitonic network compares and selects each operand at every step.
     steps = count * stages * (stages + 1) / 2
-    return Work(SORT, count * _log2(count), vector_flops=steps * (1 + len(op.operands)))
+    size_bytes = op.shape.size_bytes
+    return Work(
+        SORT,
+        count * _log2(count),
+        vector_flops=steps * (1 + len(op.operands)),
+        further_passes=(2 * size_bytes,) * _merge_passes(stages, size_bytes // max(count, 1)),
+    )
+
+
+def _merge_passes(stages: int, element_bytes: int) -> int:
+    """A GPU sorts tiles on chip. The n-th merge of tiles takes n passes across and one within."""
+    tile = min(_SORT_TILE, _SORT_TILE_BYTES // max(element_bytes, 1))
+    return sum(n + 1 for n in range(1, stages - (tile.bit_length() - 1) + 1))
 
 
 def top_k(op: Instruction) -> Work:

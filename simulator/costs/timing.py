@@ -53,7 +53,10 @@ def _time_s(work: Work, device: Device) -> float:
         work.scattered_elements * (device.scatter_cost or 0),
     )
     addressing_s = max(addressing / vector_rate, work.indices * device.index_time_s)
-    return work.launches * device.launch_time_s + max(memory_s, vector_s, addressing_s)
+    further = work.further_passes if device.kind == "gpu" else ()
+    memory_s += sum(further) / (device.memory_bytes_per_s * device.memory_efficiency)
+    launches = work.launches + len(further)
+    return launches * device.launch_time_s + max(memory_s, vector_s, addressing_s)
 
 
 def _overlapped(first_s: float, second_s: float, overlap: float) -> float:

@@ -53,7 +53,9 @@ def kernels_of(graph: Dataflow, kind: str) -> Iterator[tuple[Work, dict[Instruct
     for node in graph.nodes:
         if node.role >= LIBRARY and node.instruction.opcode != "dot":
             if node.instruction.opcode not in FREE_OPCODES:
-                yield work_of(node.instruction), {node.instruction: 1.0}
+                # The compiler would hand a long sort to a library, which needs few passes.
+                work = work_of(node.instruction)._replace(further_passes=())
+                yield work, {node.instruction: 1.0}
         elif node.stored:
             kernels[node] = _start(node)
             if kind == "gpu" and node.role == LIBRARY:

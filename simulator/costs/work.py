@@ -62,6 +62,7 @@ class Work(NamedTuple):
     indices: float = 0.0  # of a gather or scatter: each is an access of its own
     on_chip_bytes: float = 0.0
     host_bytes: float = 0.0
+    further_passes: tuple[int, ...] = ()  # the bytes of each further kernel that a GPU needs
     launches: int = 1
     priced: bool = True
     is_scalar: bool = False  # it touches no array
@@ -74,7 +75,7 @@ FALLBACK = Work(OTHER, priced=False)  # one pass over its operands and results
 def combined(works: Iterable[Work]) -> Work:
     """All of `works` in one kernel, which stages and addresses each position once."""
     (classes, flops, memory, matmuls, vector, transcendentals, staged, indexed, scattered,
-     indices, on_chip, host, _, priced, _) = zip(*works, strict=True)  # fmt: skip
+     indices, on_chip, host, further, _, priced, _) = zip(*works, strict=True)  # fmt: skip
     return Work(
         min(classes, key=PRECEDENCE.index),
         sum(flops),
@@ -88,6 +89,7 @@ def combined(works: Iterable[Work]) -> Work:
         sum(indices),
         sum(on_chip),
         sum(host),
+        tuple(size_bytes for some in further for size_bytes in some),
         priced=all(priced),
     )
 

@@ -10,11 +10,11 @@ from support.costs import DOT, MB, US, cost
 MATRIX = "f32[1000,1000]"  # 4 MB
 
 
-def fusion(result, body, *operand_shapes, **keys):
+def fusion(result, body, *operand_shapes, callees="", **keys):
     parameters = "".join(f"a{n} = {s} parameter({n})\n" for n, s in enumerate(operand_shapes))
     operands = ", ".join(f"p{n}" for n in range(len(operand_shapes)))
     op = f"{result} fusion({operands}), kind=kLoop, calls=body"
-    return cost(op, *operand_shapes, callees=f"body {{\n{parameters}{body}\n}}", **keys)
+    return cost(op, *operand_shapes, callees=f"{callees}body {{\n{parameters}{body}\n}}", **keys)
 
 
 def call(target, result, *operand_shapes, config=None, attributes="", **keys):
@@ -150,3 +150,29 @@ def test_a_call_that_cannot_be_read_gets_one_pass_and_is_unpriced(target):
 def test_known_kernels_of_one_pass_are_priced(target):
     found = call(target, MATRIX, MATRIX)
     assert (found.priced, found.time_s) == (True, approx(8 * US))
+
+
+def test_a_cumulative_sum_is_linear_and_pooling_is_counted_in_full():
+    def flops(result, window):
+        op = f"{result} reduce-window(p0, p1), window={{{window}}}, to_apply=sum"
+        return cost(op, "f32[100000]", "f32[]").flops
+
+    assert flops("f32[100000]", "size=100000 pad=99999_0") == 32 * 100_000
+    assert flops("f32[100]", "size=1000 stride=1000") == 100 * 999
+
+
+# The kernels are those in the thunk sequence of XLA's H100 compiler (jaxlib 0.10.2).
+@pytest.mark.parametrize(
+    ("length", "operands", "kernels"),
+    [(4096, 2, 1), (16384, 2, 6), (50000, 2, 15), (65536, 3, 15), (65536, 4, 21), (131072, 2, 21)],
+)
+def test_a_gpu_sorts_long_rows_in_many_passes(length, operands, kernels):
+    shapes = [f"f32[64,{length}]"] * operands
+    result, names = f"({', '.join(shapes)})", ", ".join(f"a{n}" for n in range(operands))
+    less = "".join(f"k{n} = f32[] parameter({n})\n" for n in range(2 * operands))
+    less = f"less {{\n{less}c = pred[] compare(k0, k1), direction=LT\n}}\n"
+    body = f"s = {result} sort({names}), dimensions={{1}}, to_apply=less"
+    pass_s = 2 * operands * 4 * 64 * length / MB * US
+    for kind, passes in ("gpu", kernels), ("tpu", 1):
+        found = fusion(result, body, *shapes, callees=less, kind=kind)
+        assert found.time_s == approx(passes * pass_s)
