@@ -4,11 +4,13 @@ from collections.abc import Callable
 from itertools import islice
 
 from ..compiler.ir import Instruction
+from ..compiler.ir.attributes import target_of
 from ..compiler.ir.groups import group_mode, parse_groups, written_pairs
 from ..compiler.ir.opcodes import ASYNC_CALLS, GROUP_COLLECTIVES, is_p2p
 from .costs.validation import foreign_kernels, unvalidated_compute
 from .engine.execution import Engine
 
+_DOUBTFUL_ENDINGS = ("start", "send", "recv", "to-all", "ragged-dot", "custom-call")
 _DOUBTS: list[tuple[Callable[[Instruction], bool], str]] = [
     (
         lambda i: i.opcode.startswith("ragged-all-to-all") and not i.opcode.endswith("-done"),
@@ -21,6 +23,16 @@ _DOUBTS: list[tuple[Callable[[Instruction], bool], str]] = [
     (
         lambda i: i.opcode in ASYNC_CALLS,
         "assumed to run beside the compute stream without slowing it",
+    ),
+    (
+        lambda i: i.opcode == "ragged-dot",
+        "assumed that each row meets one group's matrix. XLA's GPU compiler may multiply it by "
+        "all of them; give the compiled program to see",
+    ),
+    (
+        lambda i: i.opcode == "custom-call" and target_of(i) == "CustomSPMDPartitioning",
+        "Python code decides its kernel and shardings, as for cuDNN attention, so the time, "
+        "collectives and memory around it may be far off; give the compiled program",
     ),
 ]
 
@@ -40,9 +52,9 @@ def assumptions_of(engine: Engine) -> list[str]:
                 f"Set it with branches: {{{name}: N}}."
             )
     instructions = [i for computation in engine.plan.steps for i in computation.instructions]
-    starts = [i for i in instructions if i.opcode.endswith(("start", "send", "recv", "to-all"))]
+    doubtful = [i for i in instructions if i.opcode.endswith(_DOUBTFUL_ENDINGS)]
     for applies, doubt in _DOUBTS:
-        if names := [i.name for i in starts if applies(i)]:
+        if names := [i.name for i in doubtful if applies(i)]:
             more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
             found.append(f"{names[0]}{more}: {doubt}.")
     found += _lone_collectives(engine)
