@@ -15,7 +15,7 @@ def _step(step: str | Trial) -> str:
 
 
 def _default(field: dataclasses.Field) -> str:
-    if field.type is Bytes and field.default:
+    if field.type in (Bytes, "Bytes") and field.default:
         return f"{field.default / 2**20:g}MiB"
     return str(field.default).lower()
 
