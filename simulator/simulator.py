@@ -1,5 +1,6 @@
 """Simulates programs on one cluster, and answers passes' questions about their cost."""
 
+import gc
 import math
 from collections.abc import Mapping
 from functools import cache
@@ -54,6 +55,8 @@ class Simulator:
             return self._engine(module, Conditions()).run().step_time_s
         except DeadlockError:
             return math.inf
+        finally:
+            gc.collect(0)  # passes pause the collector, and a run's records form cycles
 
     def peak_memory_bytes(self, module: Module) -> int:
         return memory_profile(module, self._device).peak_bytes

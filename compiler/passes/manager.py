@@ -6,6 +6,7 @@ from math import inf, isclose
 from weakref import WeakKeyDictionary
 
 from ...common.errors import InputError
+from ...common.garbage import collector_paused
 from ...common.units import format_bytes, format_time
 from ..ir import Module
 from ..ir.verifier import verify
@@ -141,6 +142,7 @@ class _Manager:
         return limit_bytes if is_better else None
 
 
+@collector_paused()
 def _apply(step: Pass, module: Module, context: Context) -> Stage:
     if step.name in GLOBAL_PASSES and module.partitioned is not False:
         return Stage(step, module, (Remark("skipped", "", "the program is per-device"),))
